@@ -1,0 +1,14 @@
+project(
+  'underglass',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=2'],
+)
+
+python = import('python').find_installation(pure: false)
+threads = dependency('threads')
+
+install_subdir('src/underglass', install_dir: python.get_install_dir())
+
+# One line for each package that has C.

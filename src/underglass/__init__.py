@@ -1,0 +1,1 @@
+"""Watch and change native Linux programs, without their source."""

@@ -1,0 +1,1 @@
+"""Recording calls with their typed arguments and results."""

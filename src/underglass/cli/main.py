@@ -1,0 +1,62 @@
+"""Chooses a command, and turns expected failures and warnings into single lines."""
+
+import os
+import signal
+import sys
+import warnings
+from importlib import import_module
+
+from underglass.errors import InputError, UnderglassError, UnderglassWarning
+
+# Each is a module of this package with `main(arguments: list[str]) -> int`.
+COMMANDS = {
+    "trace": "show the library calls, functions and system calls of a program",
+}
+FAILED = 1
+
+
+def main() -> int:
+    return run(sys.argv[1:])
+
+
+def ltrace() -> int:
+    return run(["trace", *sys.argv[1:]])
+
+
+def run(arguments: list[str]) -> int:
+    warnings.simplefilter("default", UnderglassWarning)
+    warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+        return status
+    except UnderglassError as error:
+        _say(str(error))
+        return FAILED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name, *rest = arguments or ["--help"]
+    if name in COMMANDS:
+        status: int = import_module(f"underglass.cli.{name}").main(rest)
+        return status
+    if name in ("-h", "--help"):
+        print("usage: underglass COMMAND [OPTION...]\n\nWatch and change native Linux programs.\n")
+        print(*(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()), sep="\n")
+        print("\n`underglass COMMAND --help` gives a command's options.")
+    elif name in ("-V", "--version"):
+        print("underglass", import_module("importlib.metadata").version("underglass"))
+    else:
+        raise InputError(f"there is no command '{name}'; choose one of {', '.join(COMMANDS)}")
+    return 0
+
+
+def _say(message: str) -> None:
+    """Names in a message may come from a target, so control characters are spelled out."""
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
+    print(f"underglass: {text}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""ELF files: sections, segments, symbols, relocations, the PLT and function ranges."""

@@ -1,0 +1,91 @@
+"""The records and constants of 64-bit little-endian ELF, in the System V ABI's spellings."""
+
+from struct import Struct
+from typing import NamedTuple
+
+ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
+EM_X86_64 = 62
+
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR, PT_TLS = 1, 2, 3, 4, 6, 7
+PT_GNU_EH_FRAME = 0x6474E550
+PF_X, PF_W, PF_R = 1, 2, 4
+
+SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 7, 8, 11
+SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 0x2, 0x4, 0x800
+SHN_UNDEF, SHN_XINDEX = 0, 0xFFFF
+
+STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 0, 1, 2, 6, 10
+STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
+
+DT_NULL, DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB = 0, 1, 2, 4, 5, 6
+DT_RELA, DT_RELASZ, DT_STRSZ, DT_SONAME, DT_TEXTREL, DT_JMPREL, DT_FLAGS = 7, 8, 10, 14, 22, 23, 30
+DT_GNU_HASH, DT_RELACOUNT = 0x6FFFFEF5, 0x6FFFFFF9
+DF_TEXTREL = 0x4
+
+R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT, R_X86_64_RELATIVE, R_X86_64_IRELATIVE = 6, 7, 8, 37
+
+NT_GNU_BUILD_ID = 3
+
+HEADER = Struct("<16sHHIQQQIHHHHHH")
+SEGMENT = Struct("<IIQQQQQQ")
+SECTION = Struct("<IIQQQQIIQQ")
+SYMBOL = Struct("<IBBHQQ")
+RELOCATION = Struct("<QIIq")
+DYNAMIC = Struct("<qQ")
+
+
+class Header(NamedTuple):
+    ident: bytes
+    type: int
+    machine: int
+    version: int
+    entry: int
+    phoff: int
+    shoff: int
+    flags: int
+    ehsize: int
+    phentsize: int
+    phnum: int
+    shentsize: int
+    shnum: int
+    shstrndx: int
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    file_offset: int
+    link_address: int
+    physical_address: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    link_address: int
+    file_offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+class Symbol(NamedTuple):
+    name: str
+    link_address: int
+    size: int
+    type: int
+    binding: int
+    section_index: int
+
+
+class Relocation(NamedTuple):
+    link_address: int
+    type: int
+    symbol_index: int
+    addend: int

@@ -1,0 +1,1 @@
+"""The kernel's interfaces: ptrace, /proc, signals and system calls."""

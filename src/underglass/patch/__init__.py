@@ -1,0 +1,1 @@
+"""Points, trampolines and GOT hooks."""

@@ -1,0 +1,1 @@
+"""Launching, attaching, injection, following fork and exec, and the record channel."""

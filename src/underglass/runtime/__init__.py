@@ -1,0 +1,1 @@
+"""Freestanding C for the target, and the layouts that it shares with Python."""

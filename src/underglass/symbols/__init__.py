@@ -1,0 +1,1 @@
+"""Modules, functions, types, debug-file lookup, unwinding and demangling."""

@@ -1,0 +1,50 @@
+"""Imports go one way: a package uses only those listed before it."""
+
+import ast
+from pathlib import Path
+
+SOURCE = Path(__file__).parents[1] / "src" / "underglass"
+LAYERS = [
+    "errors",
+    "cache",
+    "elf",
+    "dwarf",
+    "linux",
+    "ir",
+    "x86",
+    "symbols",
+    "runtime",
+    "process",
+    "snippets",
+    "patch",
+    "api",
+    "analysis",
+    "tools",
+    "cli",
+]
+OPEN_TO_TOOLS = {"errors", "api", "analysis", "tools"}
+
+
+def imports():
+    """(file, its layer, a layer that it imports) for the whole package."""
+    for path in SOURCE.rglob("*.py"):
+        layer = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+            else:
+                names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            for name in names:
+                if name.startswith("underglass.") and layer != "__init__":
+                    yield path, layer, name.split(".")[1]
+
+
+def test_packages_import_only_earlier_ones():
+    found = list(imports())
+    assert found
+    assert [(path, used) for path, layer, used in found if LAYERS.index(used) > LAYERS.index(layer)] == []
+
+
+def test_tools_use_only_the_api_and_the_shared_analyses():
+    assert [(p, used) for p, layer, used in imports() if layer == "tools" and used not in OPEN_TO_TOOLS] == []
