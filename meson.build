@@ -12,3 +12,4 @@ threads = dependency('threads')
 install_subdir('src/underglass', install_dir: python.get_install_dir())
 
 # One line for each package that has C.
+subdir('src/underglass/runtime')

@@ -1,0 +1,63 @@
+"""Steps of the build, which meson runs before the package is installed.
+
+build.py header MODULE OUT.h   the SharedStructs and integer CONSTANTS of a module, as C
+build.py image IN.elf OUT.py   a linked image, as a module that defines IMAGE
+"""
+
+import ctypes
+import re
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+
+def _c_name(struct: type) -> str:
+    return "struct ug" + re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), struct.__name__)
+
+
+def _declaration(name: str, kind: Any) -> str:
+    if issubclass(kind, ctypes.Array):
+        return _declaration(f"{name}[{kind._length_}]", kind._type_)
+    if issubclass(kind, ctypes.Structure):
+        return f"{_c_name(kind)} {name}"
+    if kind is ctypes.c_char:
+        return f"char {name}"
+    return f"{'u' * (kind(-1).value > 0)}int{8 * ctypes.sizeof(kind)}_t {name}"
+
+
+def _header(module_name: str) -> Iterator[str]:
+    members = vars(import_module(module_name)).items()
+    yield f"/* Generated from {module_name}. */\n#pragma once"
+    for name, value in members:
+        if name.isupper() and not name.startswith("_") and isinstance(value, int):
+            yield f"#define UG_{name} {value}"
+    yield "#ifndef __ASSEMBLER__\n#include <stdint.h>"
+    for _, value in members:
+        if isinstance(value, type) and hasattr(value, "_fields_") and value.__module__ == module_name:
+            yield _c_name(value) + " {"
+            yield from (f"    {_declaration(*field)};" for field in value._fields_)
+            yield f'}};\n_Static_assert(sizeof({_c_name(value)}) == {ctypes.sizeof(value)}, "layout");'
+    yield "#endif\n"
+
+
+def _image(path: str) -> Iterator[str]:
+    from underglass.elf.file import ElfFile
+    from underglass.elf.relocations import relocations
+    from underglass.elf.symbols import static_symbols
+
+    file = ElfFile.open(path)
+    if any(relocations(file)):
+        sys.exit(f"{path}: an image may not keep addresses in its data; use offsets or a switch")
+    code, data = file.loads
+    symbols = {each.name: each.link_address for each in static_symbols(file) if each.name.startswith("ug_")}
+    yield "from underglass.runtime.image import Image\n"
+    yield f"IMAGE = Image({bytes(file.segment_data(code))!r}, {bytes(file.segment_data(data))!r},"
+    yield f"    {data.link_address}, {data.link_address + data.memory_size}, {symbols!r})\n"
+
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).resolve().parents[2])
+    step, source, output = sys.argv[1:]
+    Path(output).write_text("\n".join({"header": _header, "image": _image}[step](source)))

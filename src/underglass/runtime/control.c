@@ -1,0 +1,87 @@
+/* Talking to the controller: requests, threads and their rings, and traps that outlive it. */
+#include <asm/unistd.h>
+#include <linux/errno.h>
+#include <linux/futex.h>
+
+#include "runtime.h"
+
+struct ug_process ug_own_process;
+int64_t ug_process_distance;
+
+void ug_stop_to_ask(struct ug_question *question);
+
+uint64_t ug_ask(uint64_t request, uint64_t first, uint64_t second)
+{
+    struct ug_question question = {.request = request, .first = first, .second = second};
+    if (!ug_controlled())
+        return 0;
+    ug_stop_to_ask(&question);
+    if (!question.answered)
+        __atomic_store_n(&ug_process()->threads, 0, __ATOMIC_RELAXED);
+    return question.answer;
+}
+
+void ug_notify(struct ug_frame *frame)
+{
+    ug_ask(UG_ASK_NOTIFY, frame->word, (uint64_t)frame);
+}
+
+struct ug_thread *ug_find_thread(uint64_t threads, uint64_t known)
+{
+    uint64_t id = known == UG_THREAD_MUTED ? 0 : ug_syscall(__NR_gettid, 0, 0, 0, 0);
+    if (known == UG_THREAD_BY_ID)
+        known = ug_look_up(threads, id, 2);
+    if (!known)
+        known = ug_ask(UG_ASK_THREAD, ug_thread_pointer(), id);
+    return known > UG_THREAD_BY_ID ? (struct ug_thread *)known : NULL;
+}
+
+static void wake_reader(void)
+{
+    struct ug_channel *channel = (struct ug_channel *)ug_process()->channel;
+    if (__atomic_exchange_n(&channel->sleeping, 0, __ATOMIC_SEQ_CST))
+        ug_syscall(__NR_futex, (uint64_t)&channel->sleeping, FUTEX_WAKE, 1, 0);
+}
+
+static uint64_t end_of_room(const struct ug_thread *thread)
+{
+    return __atomic_load_n(&thread->tail, __ATOMIC_SEQ_CST) + thread->ring_size;
+}
+
+bool ug_wait_for_room(struct ug_thread *thread, uint64_t size)
+{
+    const int64_t patience[2] = {0, 100 * 1000 * 1000};
+    uint64_t needed = thread->head + size;
+    while (needed > end_of_room(thread)) {
+        __atomic_store_n(&thread->waiting, 1, __ATOMIC_SEQ_CST);
+        wake_reader();
+        if (needed <= end_of_room(thread))
+            break;
+        int64_t woken = ug_syscall(__NR_futex, (uint64_t)&thread->waiting, FUTEX_WAIT, 1, (uint64_t)patience);
+        if (woken == -ETIMEDOUT)
+            ug_ask(UG_ASK_ALIVE, 0, 0);
+        if (!ug_controlled())
+            return false;
+    }
+    /* Come back every quarter of a lap, to wake the reader well before the ring is full. */
+    uint64_t end = end_of_room(thread), next_visit = needed + thread->ring_size / 4;
+    if (end - needed < thread->ring_size * 3 / 4)
+        wake_reader();
+    thread->limit = next_visit < end ? next_visit : end;
+    return true;
+}
+
+/* The handler of SIGTRAP in a process that holds a trap. It runs only for the program's own SIGTRAP, and
+ * for ours after the controller has died. */
+void ug_on_trap(int number, void *information, struct ug_signal_context *context)
+{
+    uint64_t destination = ug_look_up(ug_process()->traps, context->pc - 1, 1);
+    (void)information;
+    if (destination) {
+        context->pc = destination;
+        return;
+    }
+    const uint64_t default_action[4] = {0};
+    ug_syscall(__NR_rt_sigaction, number, (uint64_t)default_action, 0, 8);
+    ug_syscall(__NR_tkill, ug_syscall(__NR_gettid, 0, 0, 0, 0), number, 0, 0);
+}

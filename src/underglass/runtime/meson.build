@@ -1,0 +1,58 @@
+# Recipes for the packages that follow.
+#
+# A header from a module of SharedStructs:
+#   header = custom_target(input: 'layouts.py', output: 'x_layouts.h', kwargs: from_layouts,
+#                          command: build_step + ['header', 'underglass.x.layouts', '@OUTPUT@'])
+# A module that defines IMAGE, from freestanding C and assembly:
+#   linked = executable('x_image', 'x.c', header, kwargs: freestanding)
+#   custom_target(input: linked, output: '_image.py', kwargs: from_image,
+#                 install_dir: python.get_install_dir() / 'underglass/x')
+
+# -S keeps an installed copy of the package out of sight.
+build_step = [python, '-S', '-B', files('build.py')]
+from_layouts = {'depend_files': files('build.py', 'layout.py', 'layouts.py')}
+from_image = {
+  'command': build_step + ['image', '@INPUT@', '@OUTPUT@'],
+  'depend_files': files('build.py'),
+  'install': true,
+  'install_tag': 'python-runtime',
+}
+
+runtime_layouts = custom_target(
+  input: 'layouts.py',
+  output: 'runtime_layouts.h',
+  command: build_step + ['header', 'underglass.runtime.layouts', '@OUTPUT@'],
+  kwargs: from_layouts,
+)
+runtime_headers = declare_dependency(sources: runtime_layouts, include_directories: '.')
+
+freestanding = {
+  'dependencies': [runtime_headers, declare_dependency(sources: files('control.c', 'memory.c', 'x86.S'))],
+  'c_args': [
+    '-ffreestanding',
+    '-fPIE',
+    '-fvisibility=hidden',
+    '-mgeneral-regs-only',
+    '-fno-stack-protector',
+    '-fcf-protection=none',
+    '-fno-asynchronous-unwind-tables',
+    '-fno-sanitize=all',
+    '-fno-lto',
+    '-U_FORTIFY_SOURCE',
+  ],
+  'link_args': [
+    '-nostdlib',
+    '-static-pie',
+    '-Wl,-e,0,--build-id=none,-z,norelro,-T,' + meson.current_source_dir() / 'image.ld',
+  ],
+  'link_depends': files('image.ld'),
+}
+
+if host_machine.cpu_family() == 'x86_64'
+  custom_target(
+    input: executable('runtime_image', kwargs: freestanding),
+    output: '_image.py',
+    install_dir: python.get_install_dir() / 'underglass/runtime',
+    kwargs: from_image,
+  )
+endif
