@@ -48,7 +48,7 @@ class Void(NamedTuple):
 
 
 class Integer(NamedTuple):
-    size: int  # in bytes: 1, 2, 4 or 8
+    size: int  # in bytes: 1, 2, 4 or 8, or 16 if it is "signed" or "unsigned"
     style: IntegerStyle
     names: tuple[Name, ...] = ()
 
@@ -91,6 +91,8 @@ class Struct:
     def __init__(self, fields: tuple[Field, ...] = (), size: int = 0) -> None:
         self.fields = fields
         self.size = size
+        self.alignment = 0  # if it is not that of the most aligned field
+        self.in_memory = False  # never in registers, whatever its fields
 
 
 class Hidden(NamedTuple):
@@ -109,7 +111,15 @@ class Failing(NamedTuple):
     type: "Type"
 
 
-Type = Void | Integer | Float | Pointer | Text | Array | Struct | Hidden | Format | Failing
+class Unknown(NamedTuple):
+    """Shown as `?`. It takes no place in the calling convention. A pointer to it is not followed."""
+
+
+class More(NamedTuple):
+    """Further arguments of which nothing is known, shown as `...`."""
+
+
+Type = Void | Integer | Float | Pointer | Text | Array | Struct | Hidden | Format | Failing | Unknown | More
 
 
 class Prototype(NamedTuple):
