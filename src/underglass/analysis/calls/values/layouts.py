@@ -17,8 +17,8 @@ SYSTEM_CALL = 16
 NULL_FAILS = 32
 NESTED_POINTERS = 64  # a block may hold pointers to follow
 
-# Node.kind. The integers come first, and the two that have names last among them.
-SIGNED, UNSIGNED, HEX, OCTAL, CHAR, BOOL, BITVEC, ADDRESS, GUESS, ENUM, FLAGS = range(11)
+# Node.kind. The integers come first: the plain numbers up to GUESS, and the two with names last.
+SIGNED, UNSIGNED, HEX, ADDRESS, GUESS, OCTAL, CHAR, BOOL, BITVEC, ENUM, FLAGS = range(11)
 FLOAT, POINTER, OPAQUE_POINTER, STRING, ARRAY, STRUCT, VOID, UNKNOWN, MORE, ROOT = range(11, 21)
 
 # Node.flags
@@ -98,7 +98,8 @@ class Argument(SharedStruct):
     return_offset: u32  # of an output
     is_output: u8  # a pointer that is followed at the return
     is_format: u8
-    may_be_missing: u16  # depends on what a status word can report as missing
+    may_be_missing: u8  # depends on what a status word can report as missing
+    plain_bits: u8  # of a plain number that is always there, else 0
 
 
 class Format(SharedStruct):

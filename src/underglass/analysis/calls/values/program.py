@@ -137,7 +137,7 @@ class _Compiler:
                 arguments.append(self._argument(index, at_return if is_output else at_entry, is_output))
                 header.early_count += not late
         header.argument_count = len(arguments)
-        header.arguments = nodes.append(b"".join(map(bytes, [*arguments, result])))
+        header.arguments = nodes.append(b"".join(map(self._marked, [*arguments, result])))
 
         needs_entry = len(self.exit.words) > header.result_words
         header.entry_root, header.entry_size = self.entry.finish(nodes, self.entry.reads("stack"))
@@ -152,6 +152,12 @@ class _Compiler:
         )
         nodes.data[: header.SIZE] = bytes(header)
         return bytes(nodes.data)
+
+    def _marked(self, argument: Argument) -> bytes:
+        node = Node.from_buffer_copy(self.nodes.data, argument.node)
+        if node.kind <= layouts.GUESS and node.size <= 8 and not argument.may_be_missing:
+            argument.plain_bits = 8 * node.size
+        return bytes(argument)
 
     def _result(self, scope: Scope) -> Argument:
         type, place, header = self.prototype.result, self.result_place, self.header

@@ -144,27 +144,37 @@ static void show_character(struct view *view, uint8_t character)
     ug_text_char(view->text, '\'');
 }
 
-/* Only the low `bits` bits of `value` count. */
-static inline void show_integer(struct view *view, const struct ug_node *node, uint64_t value, unsigned bits)
+/* A number of a kind up to UG_GUESS. Here and below, only the low `bits` bits of `value` count. */
+__attribute__((always_inline)) static inline char *put_plain(char *to, bool json, unsigned kind,
+                                                             uint64_t value, unsigned bits)
 {
     enum { SMALL = 10000 };
+    int64_t number = ug_extend_sign(value, bits);
+    value = value << (64 - bits) >> (64 - bits);
+    if (kind == UG_SIGNED || (kind == UG_GUESS && (json || (number >= -SMALL && number <= SMALL)))) {
+        *to = '-';
+        to += number < 0;
+        value = number < 0 ? -(uint64_t)number : (uint64_t)number;
+    } else if (kind != UG_UNSIGNED && !json && value) {
+        return ug_put_hex(to, value);
+    }
+    return ug_put_unsigned(to, value, 1);
+}
+
+static void show_integer(struct view *view, const struct ug_node *node, uint64_t value, unsigned bits)
+{
+    if (node->kind <= UG_GUESS) {
+        char *end =
+            put_plain(ug_text_reserve(view->text, UG_NUMBER_ROOM), view->json, node->kind, value, bits);
+        view->text->size = end - view->text->data;
+        return;
+    }
     uint64_t mask = UINT64_MAX >> (64 - bits);
     int64_t number = ug_extend_sign(value, bits);
     value &= mask;
     switch (node->kind) {
-    case UG_GUESS:
-        if (view->json || (number >= -SMALL && number <= SMALL))
-            break;
-        /* fall through */
-    case UG_HEX:
-    case UG_ADDRESS:
-        return show_hex(view, value);
     case UG_OCTAL:
-        if (!view->json)
-            return show_octal(view->text, value);
-        /* fall through */
-    case UG_UNSIGNED:
-        return ug_text_unsigned(view->text, value);
+        return view->json ? ug_text_unsigned(view->text, value) : show_octal(view->text, value);
     case UG_CHAR:
         if (value > UINT8_MAX) /* EOF, or a wide character */
             break;
@@ -203,7 +213,10 @@ static void show_json_float(struct ug_text *text, long double value, unsigned si
 {
     char digits[64];
     for (int precision = size == 4 ? 6 : size == 8 ? 15 : 18; precision <= 21; precision++) {
-        snprintf(digits, sizeof digits, "%.*Lg", precision, value);
+        if (size == 16)
+            snprintf(digits, sizeof digits, "%.*Lg", precision, value);
+        else
+            snprintf(digits, sizeof digits, "%.*g", precision, (double)value);
         if (value == (size == 4   ? strtof(digits, NULL)
                       : size == 8 ? strtod(digits, NULL)
                                   : strtold(digits, NULL)))
@@ -360,7 +373,7 @@ static void show_struct(struct view *view, const struct ug_node *node, struct sp
 }
 
 /* Finds the block of a link. If there is none, shows what stands in its place. */
-static bool open_block(struct view *view, uint64_t link, uint64_t *address, struct span *contents)
+static inline bool open_block(struct view *view, uint64_t link, uint64_t *address, struct span *contents)
 {
     struct ug_block block;
     if (link <= UG_LINK_CUT) {
@@ -398,6 +411,13 @@ static void show_target(struct view *view, const struct ug_node *target, uint64_
     show_unfollowed(view, address);
 }
 
+static inline void show_pointer(struct view *view, const struct ug_node *node, uint64_t link,
+                                uint32_t enclosing, uint32_t end)
+{
+    const struct ug_node *target = UG_PART(view->program, ug_node, node->first);
+    show_target(view, target, link, ug_length(target, view->record, enclosing, end));
+}
+
 static void show_value(struct view *view, const struct ug_node *node, struct span span, uint32_t enclosing)
 {
     if (span.at > span.end || node->kind == UG_UNKNOWN)
@@ -422,8 +442,7 @@ static void show_value(struct view *view, const struct ug_node *node, struct spa
         return show_unfollowed(view, value);
     if (node->kind != UG_POINTER)
         return show_integer(view, node, value, 8 * node->size);
-    const struct ug_node *target = UG_PART(view->program, ug_node, node->first);
-    show_target(view, target, value, ug_length(target, view->record, enclosing, span.end));
+    show_pointer(view, node, value, enclosing, span.end);
 }
 
 static uint64_t word_at(const struct view *view, size_t offset)
@@ -481,27 +500,44 @@ static uint64_t status_of(const struct view *view, uint32_t root_offset)
     return root->flags & UG_HAS_STATUS ? word_at(view, root->size - 8) : 0;
 }
 
-static inline void show_argument(struct view *view, const struct ug_argument *argument, uint32_t root)
+static void show_argument(struct view *view, const struct ug_argument *argument, uint32_t root)
 {
     const struct ug_node *node = UG_PART(view->program, ug_node, argument->node);
     if (argument->may_be_missing && status_of(view, root) & UG_STATUS_MISSING)
         show_unknown(view);
-    else if (node->kind <= UG_FLAGS && node->size <= 8 && argument->at + 8 <= view->size)
-        show_integer(view, node, ug_load_unsigned(view->record + argument->at, 8), 8 * node->size);
+    else if (node->kind == UG_POINTER && argument->at + 8 <= view->size)
+        show_pointer(view, node, word_at(view, argument->at), 0, view->size);
     else
         show_value(view, node, (struct span){argument->at, view->size}, 0);
     if (argument->is_format)
         show_variadics(view);
 }
 
+/* The short way, which most values take. */
+__attribute__((always_inline)) static inline bool
+show_if_plain(struct ug_text *text, enum ug_style style, const struct ug_program *program,
+              const struct ug_argument *argument, const uint8_t *record, size_t size, bool comma)
+{
+    if (!argument->plain_bits || argument->at + 8 > size)
+        return false;
+    char *end = put_plain(ug_text_reserve(text, UG_NUMBER_ROOM), style == UG_JSON,
+                          UG_PART(program, ug_node, argument->node)->kind,
+                          ug_load_unsigned(record + argument->at, 8), argument->plain_bits);
+    memcpy(end, ", ", 2);
+    text->size = end + 2 * comma - text->data;
+    return true;
+}
+
 void ug_show_entry(struct ug_text *text, enum ug_style style, const struct ug_program *program,
                    const uint8_t *entry, size_t entry_size)
 {
-    struct view view = view_of(text, style, program, entry, entry_size);
     const struct ug_argument *arguments = UG_PART(program, ug_argument, program->arguments);
-    for (uint32_t i = 0; i < program->early_count; i++) {
+    for (uint32_t i = 0, early = program->early_count, count = program->argument_count; i < early; i++) {
+        if (show_if_plain(text, style, program, &arguments[i], entry, entry_size, i + 1 < count))
+            continue;
+        struct view view = view_of(text, style, program, entry, entry_size);
         show_argument(&view, &arguments[i], program->entry_root);
-        if (i + 1 < program->argument_count)
+        if (i + 1 < count)
             ug_text_string(text, ", ");
     }
 }
@@ -537,6 +573,26 @@ void ug_show_rest(struct ug_text *text, enum ug_style style, const struct ug_pro
     }
 }
 
+static void show_failure(struct view *view, int32_t error)
+{
+    if (word_at(view, 0))
+        ug_text_string(view->text, "-1");
+    else
+        show_unfollowed(view, 0);
+    if (!error || view->json)
+        return;
+    const char *name = error_name(error);
+    if (!name) {
+        ug_text_string(view->text, " errno ");
+        return ug_text_decimal(view->text, error);
+    }
+    ug_text_char(view->text, ' ');
+    ug_text_string(view->text, name);
+    ug_text_string(view->text, " (");
+    ug_text_string(view->text, error_description(error));
+    ug_text_char(view->text, ')');
+}
+
 void ug_show_result(struct ug_text *text, enum ug_style style, const struct ug_program *program,
                     const uint8_t *ret, size_t ret_size)
 {
@@ -544,23 +600,10 @@ void ug_show_result(struct ug_text *text, enum ug_style style, const struct ug_p
     const struct ug_argument *result =
         UG_PART(program, ug_argument, program->arguments) + program->argument_count;
     uint64_t status = program->failure_mask ? status_of(&view, program->return_root) : 0;
-    if (!(status & UG_STATUS_FAILED))
-        return show_argument(&view, result, program->return_root);
-    if (word_at(&view, result->at))
-        ug_text_string(text, "-1");
-    else
-        show_unfollowed(&view, 0);
-    int32_t error = status;
-    if (!error || view.json)
-        return;
-    const char *name = error_name(error);
-    ug_text_string(text, name ? " " : " errno ");
-    name ? ug_text_string(text, name) : ug_text_decimal(text, error);
-    if (name) {
-        ug_text_string(text, " (");
-        ug_text_string(text, error_description(error));
-        ug_text_char(text, ')');
-    }
+    if (status & UG_STATUS_FAILED)
+        show_failure(&view, status);
+    else if (!show_if_plain(text, style, program, result, ret, view.size, false))
+        show_argument(&view, result, program->return_root);
 }
 
 const char *ug_captured_errno(const struct ug_program *program, const uint8_t *ret, size_t ret_size)

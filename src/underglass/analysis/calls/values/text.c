@@ -5,15 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define TENS(unit) unit##ull, unit##0ull, unit##00ull, unit##000ull
-const uint64_t ug_powers_of_ten[20] = {TENS(1), TENS(10000), TENS(100000000), TENS(1000000000000),
-                                       TENS(10000000000000000)};
-
-const char ug_digit_pairs[201] = "00010203040506070809101112131415161718192021222324"
-                                 "25262728293031323334353637383940414243444546474849"
-                                 "50515253545556575859606162636465666768697071727374"
-                                 "75767778798081828384858687888990919293949596979899";
-
 void ug_text_grow(struct ug_text *text, size_t more)
 {
     text->capacity = 2 * (text->size + more) + 256;
@@ -22,6 +13,12 @@ void ug_text_grow(struct ug_text *text, size_t more)
         fputs("underglass: out of memory while writing the trace; try lower -s and -A limits\n", stderr);
         abort();
     }
+}
+
+char *ug_put_many_digits(char *to, uint64_t value, unsigned width)
+{
+    to = ug_put_unsigned(to, value / 100000000, width > 8 ? width - 8 : 1);
+    return ug_put_digits(to, value % 100000000, 8);
 }
 
 /* Copies the leading words that are all printable ASCII, with no quote or backslash. Returns their size. */

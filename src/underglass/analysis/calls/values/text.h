@@ -48,32 +48,32 @@ static inline void ug_text_char(struct ug_text *text, char character)
     text->size++;
 }
 
-/* In decimal, with leading zeros up to `width` digits, which is at most 20. */
-static inline void ug_text_padded(struct ug_text *text, uint64_t value, unsigned width)
+/* The ug_put functions write at a place with this much room, and return the end of the number. */
+#define UG_NUMBER_ROOM 32
+
+/* The last `width` digits, from 1 to 8, of a number below 10^8; or more if it has more. */
+static inline char *ug_put_digits(char *to, uint64_t value, unsigned width)
 {
-    extern const uint64_t ug_powers_of_ten[20];
-    extern const char ug_digit_pairs[201];
-    unsigned count = (64 - __builtin_clzll(value | 1)) * 1233 >> 12; /* 1233 / 4096 is log10(2) */
-    count += (value | 1) >= ug_powers_of_ten[count];
-    count = count > width ? count : width;
-    char *digits = ug_text_reserve(text, 20);
-    text->size += count;
-    for (; count >= 2; count -= 2, value /= 100)
-        memcpy(digits + count - 2, ug_digit_pairs + value % 100 * 2, 2);
-    if (count)
-        digits[0] = '0' + value;
+    /* Splits into halves, pairs and digits, dividing all lanes at once: 10486 / 2^20 is 1 / 100. */
+    uint64_t lanes = value / 10000 | value % 10000 << 32;
+    uint64_t high = lanes * 10486 >> 20 & 0x0000007f0000007f;
+    lanes = high | (lanes - high * 100) << 16;
+    high = lanes * 103 >> 10 & 0x000f000f000f000f;
+    lanes = high | (lanes - high * 10) << 8;
+    unsigned zeros = __builtin_ctzll(lanes | 1ull << 8 * (8 - width)) / 8;
+    lanes = (lanes + 0x3030303030303030) >> 8 * zeros;
+    memcpy(to, &lanes, 8);
+    return to + 8 - zeros;
 }
 
-static inline void ug_text_unsigned(struct ug_text *text, uint64_t value)
-{
-    ug_text_padded(text, value, 0);
-}
+char *ug_put_many_digits(char *to, uint64_t value, unsigned width);
 
-static inline void ug_text_decimal(struct ug_text *text, int64_t value)
+/* In decimal, with leading zeros up to `width` digits, which is from 1 to 20. */
+static inline char *ug_put_unsigned(char *to, uint64_t value, unsigned width)
 {
-    if (value < 0)
-        ug_text_char(text, '-');
-    ug_text_unsigned(text, value < 0 ? -(uint64_t)value : (uint64_t)value);
+    if (value >= 100000000 || width > 8)
+        return ug_put_many_digits(to, value, width);
+    return ug_put_digits(to, value, width);
 }
 
 /* The eight hexadecimal digits of a number, in the order of memory. */
@@ -87,16 +87,39 @@ static inline uint64_t ug_hex_digits(uint32_t value)
 }
 
 /* With 0x before it, even if it is 0. */
-static inline void ug_text_hex(struct ug_text *text, uint64_t value)
+static inline char *ug_put_hex(char *to, uint64_t value)
 {
     unsigned zeros = __builtin_clzll(value | 1) / 4;
     value <<= 4 * zeros;
     uint64_t high = ug_hex_digits(value >> 32), low = ug_hex_digits(value);
-    char *digits = ug_text_reserve(text, 18);
-    memcpy(digits, "0x", 2);
-    memcpy(digits + 2, &high, 8);
-    memcpy(digits + 10, &low, 8);
-    text->size += 18 - zeros;
+    memcpy(to, "0x", 2);
+    memcpy(to + 2, &high, 8);
+    memcpy(to + 10, &low, 8);
+    return to + 18 - zeros;
+}
+
+static inline void ug_text_padded(struct ug_text *text, uint64_t value, unsigned width)
+{
+    char *end = ug_put_unsigned(ug_text_reserve(text, UG_NUMBER_ROOM), value, width ? width : 1);
+    text->size = end - text->data;
+}
+
+static inline void ug_text_unsigned(struct ug_text *text, uint64_t value)
+{
+    ug_text_padded(text, value, 1);
+}
+
+static inline void ug_text_decimal(struct ug_text *text, int64_t value)
+{
+    if (value < 0)
+        ug_text_char(text, '-');
+    ug_text_unsigned(text, value < 0 ? -(uint64_t)value : (uint64_t)value);
+}
+
+static inline void ug_text_hex(struct ug_text *text, uint64_t value)
+{
+    char *end = ug_put_hex(ug_text_reserve(text, UG_NUMBER_ROOM), value);
+    text->size = end - text->data;
 }
 
 #endif
