@@ -12,5 +12,6 @@ threads = dependency('threads')
 install_subdir('src/underglass', install_dir: python.get_install_dir())
 
 # One line for each package that has C.
+subdir('src/underglass/dwarf')
 subdir('src/underglass/runtime')
 subdir('src/underglass/analysis/calls/values')

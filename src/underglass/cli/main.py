@@ -11,6 +11,8 @@ from underglass.errors import InputError, UnderglassError, UnderglassWarning
 # Each is a module of this package with `main(arguments: list[str]) -> int`.
 COMMANDS = {
     "trace": "show the library calls, functions and system calls of a program",
+    "symbolize": "turn addresses into functions and source lines, as addr2line does",
+    "cache": "show or clear what is kept to make later runs faster",
 }
 FAILED = 1
 

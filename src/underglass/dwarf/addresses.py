@@ -1,0 +1,76 @@
+"""Which unit describes the code at an address."""
+
+import struct
+from bisect import bisect_right
+
+from underglass.dwarf.damage import damaged, skipping
+from underglass.dwarf.entries import Part, Unit
+from underglass.dwarf.sections import Data
+from underglass.dwarf.threads import lazy
+
+_RANGE = struct.Struct("<QQ")
+# The length, the version, the unit, and the sizes of an address and a segment; padded to a range's size.
+_HEADER_32 = struct.Struct("<IHIBB4x")
+_HEADER_64 = struct.Struct("<4xQHQBB8x")
+
+
+class _Ranges:
+    """Where units overlap, as they do on a function that the linker kept one copy of, the first wins."""
+
+    def __init__(self, ranges: list[tuple[int, int, int]]) -> None:
+        self.starts, self.ends, self.units = [0], [0], [-1]
+        for start, unit, end in sorted(ranges):
+            if end > self.ends[-1]:
+                self.starts.append(max(start, self.ends[-1]))
+                self.ends.append(end)
+                self.units.append(unit)
+
+    def find(self, address: int) -> int | None:
+        position = bisect_right(self.starts, address) - 1
+        return self.units[position] if 0 <= address < self.ends[position] else None
+
+
+class AddressMap:
+    """Goes by .debug_aranges, so as to read no unit. Those that it omits are asked after a miss."""
+
+    def __init__(self, part: Part) -> None:
+        self._units = {unit.offset: unit for unit in part.units}
+        ranges = []
+        with skipping("the table of addresses, which makes the first look-up slower"):
+            ranges = [each for each in _read_aranges(part.sections["aranges"]) if each[1] in self._units]
+        self._listed_units = {unit for _, unit, _ in ranges}
+        self._listed = _Ranges(ranges)
+
+    @lazy
+    def _unlisted(self) -> _Ranges:
+        ranges = []
+        for offset, unit in self._units.items():
+            if offset not in self._listed_units:
+                with skipping(str(unit)):
+                    ranges += [(start, offset, end) for start, end in unit.root.ranges]
+        return _Ranges(ranges)
+
+    def unit_at(self, link_address: int) -> Unit | None:
+        offset = self._listed.find(link_address)
+        if offset is None:
+            offset = self._unlisted.find(link_address)
+        return None if offset is None else self._units[offset]
+
+
+def _read_aranges(section: Data) -> list[tuple[int, int, int]]:
+    """Start, unit and end (DWARF 5, 6.1.2), without the code that the linker discarded."""
+    label, content = section
+    ranges = []
+    offset = 0
+    while offset < len(content):
+        is_64 = bytes(content[offset : offset + 4]) == b"\xff\xff\xff\xff"
+        header = _HEADER_64 if is_64 else _HEADER_32
+        start = offset + header.size
+        length, version, unit, *sizes = header.unpack(bytes(content[offset:start]).ljust(header.size, b"\0"))
+        end = offset + (12 if is_64 else 4) + length
+        if version != 2 or sizes != [8, 0] or not start <= end <= len(content) or (end - start) % _RANGE.size:
+            raise damaged(label, offset, "a header is not valid")
+        pairs = _RANGE.iter_unpack(content[start:end])
+        ranges += [(low, unit, low + size) for low, size in pairs if size and 0 < low < 2**64 - 2]
+        offset = end
+    return ranges

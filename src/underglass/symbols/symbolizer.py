@@ -1,0 +1,65 @@
+"""From an address to functions and source lines: by DWARF where there is some, else by ELF symbols."""
+
+from collections.abc import Iterable, Sequence
+
+from underglass.dwarf.info import DebugInfo, Frame
+from underglass.dwarf.threads import lazy
+from underglass.elf.file import ElfFile
+from underglass.errors import DwarfError, ElfError, warn
+from underglass.symbols.debug_files import DEBUG_DIRECTORIES, find_debug_files
+from underglass.symbols.symbol_map import SymbolMap
+
+
+class Symbolizer:
+    """For one program or library. Any thread may use it. All addresses are link addresses.
+
+    `debug_files` says where the debug information was found, and `info` gives the rest of it.
+    Either is None if there is none.
+    """
+
+    def __init__(
+        self, file: ElfFile, directories: Sequence[str] = DEBUG_DIRECTORIES, jobs: int | None = None
+    ) -> None:
+        self.file = file
+        self.debug_files = find_debug_files(file, directories)
+        self._jobs = jobs
+
+    @lazy
+    def info(self) -> DebugInfo | None:
+        try:
+            return self.debug_files.open(self._jobs) if self.debug_files else None
+        except (DwarfError, ElfError) as error:
+            warn(f"using symbols alone: {error}")
+            return None
+
+    def frames(self, link_address: int) -> list[Frame]:
+        """Innermost first, as DebugInfo.frames; empty if nothing is known. Names are left mangled.
+
+        For a return address, subtract 1 to get the line of the call.
+        """
+        return self._completed(link_address, self.info.frames(link_address) if self.info else [])
+
+    def frames_of(self, link_addresses: Iterable[int]) -> dict[int, list[Frame]]:
+        """`frames` for many addresses, on all cores."""
+        found = self.info.frames_of(link_addresses) if self.info else {each: [] for each in link_addresses}
+        for address, frames in found.items():
+            self._completed(address, frames)
+        return found
+
+    def _completed(self, link_address: int, frames: list[Frame]) -> list[Frame]:
+        name = frames[-1].function if frames else None
+        if name and (name.startswith(("_Z", "_R")) or not self.symbols.has_mangled_names):
+            return frames
+        # GCC gives no linkage name to a function that is static or in an anonymous namespace.
+        symbol = self.symbols.at(link_address)
+        if symbol and (not name or symbol.name.startswith("_Z")):
+            frames[-1:] = [
+                frames[-1]._replace(function=symbol.name) if frames else Frame(symbol.name, None, 0, 0, 0)
+            ]
+        return frames
+
+    @lazy
+    def symbols(self) -> SymbolMap:
+        """The fullest table: that of the separate debug file, else the file's own, else its dynamic one."""
+        candidates = [self.debug_files.file, self.file] if self.debug_files else [self.file]
+        return next(filter(None, map(SymbolMap, candidates)), None) or SymbolMap(self.file, dynamic=True)
