@@ -88,12 +88,12 @@ class Memory(NamedTuple):
 
 
 class Scattered(NamedTuple):
-    """A pointer to `count` of iovec, msghdr or mmsghdr. The direction is that of the buffers they lead to."""
+    """A pointer to iovecs, msghdrs or mmsghdrs. The direction is that of the buffers that they lead to."""
 
     name: str
     direction: Direction
     type: str
-    count: int | Count
+    length: int | Count
 
 
 class Irregular(NamedTuple):

@@ -51,6 +51,7 @@ TIMEOUT = In("timeout", "timespec")
 
 ADDRLEN, OPTLEN = Count("pointee", "addrlen"), Count("pointee", "optlen")
 PAGES = Count("argument", "length", per=4096)
+FDS = Count("argument", "nfds", per=64)
 NODES = Count("argument", "maxnode", per=64)
 MODULE_IDS = Count("pointee", "size", per=8)
 # A System V message starts with a long, its type, which its size leaves out.
@@ -68,10 +69,9 @@ BY_OPTION = tuple(Irregular(f"arg{number}", "option") for number in range(2, 6))
 EPOLL_EVENTS = Int("epfd"), Out("events", "epoll_event", "maxevents", RESULT), Int("maxevents")
 FD_SETS = (
     Int("nfds"),
-    *(
-        InOut(name, "ulong", Count("argument", "nfds", per=64))
-        for name in ("readfds", "writefds", "exceptfds")
-    ),
+    InOut("read", "ulong", FDS),
+    InOut("write", "ulong", FDS),
+    InOut("except", "ulong", FDS),
 )
 IO_EVENTS = Address("context"), Long("min_nr"), Long("nr"), Out("events", "io_event", "nr", RESULT), TIMEOUT
 REMOTE_BUFFERS = In("remote_iov", "iovec", "riovcnt"), ULong("riovcnt"), FLAGS
