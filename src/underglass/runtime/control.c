@@ -36,38 +36,28 @@ struct ug_thread *ug_find_thread(uint64_t threads, uint64_t known)
     return known > UG_THREAD_BY_ID ? (struct ug_thread *)known : NULL;
 }
 
-static void wake_reader(void)
+static bool has_room(struct ug_thread *thread, uint64_t size)
 {
-    struct ug_channel *channel = (struct ug_channel *)ug_process()->channel;
-    if (__atomic_exchange_n(&channel->sleeping, 0, __ATOMIC_SEQ_CST))
-        ug_syscall(__NR_futex, (uint64_t)&channel->sleeping, FUTEX_WAKE, 1, 0);
+    thread->limit = __atomic_load_n(&thread->tail, __ATOMIC_SEQ_CST) + thread->ring_size;
+    return thread->head + size <= thread->limit;
 }
 
-static uint64_t end_of_room(const struct ug_thread *thread)
-{
-    return __atomic_load_n(&thread->tail, __ATOMIC_SEQ_CST) + thread->ring_size;
-}
-
+/* A reader that is at work frees room in well under a millisecond. One that does not is idle, blocked
+ * or dead, and a request settles which. */
 bool ug_wait_for_room(struct ug_thread *thread, uint64_t size)
 {
-    const int64_t patience[2] = {0, 100 * 1000 * 1000};
-    uint64_t needed = thread->head + size;
-    while (needed > end_of_room(thread)) {
+    int64_t patience[2] = {0, 1000 * 1000};
+    while (!has_room(thread, size)) {
         __atomic_store_n(&thread->waiting, 1, __ATOMIC_SEQ_CST);
-        wake_reader();
-        if (needed <= end_of_room(thread))
+        if (has_room(thread, size))
             break;
-        int64_t woken = ug_syscall(__NR_futex, (uint64_t)&thread->waiting, FUTEX_WAIT, 1, (uint64_t)patience);
-        if (woken == -ETIMEDOUT)
-            ug_ask(UG_ASK_ALIVE, 0, 0);
+        if (ug_syscall(__NR_futex, (uint64_t)&thread->waiting, FUTEX_WAIT, 1, (uint64_t)patience) == -ETIMEDOUT) {
+            ug_ask(UG_ASK_ROOM, 0, 0);
+            patience[1] = 100 * 1000 * 1000;
+        }
         if (!ug_controlled())
             return false;
     }
-    /* Come back every quarter of a lap, to wake the reader well before the ring is full. */
-    uint64_t end = end_of_room(thread), next_visit = needed + thread->ring_size / 4;
-    if (end - needed < thread->ring_size * 3 / 4)
-        wake_reader();
-    thread->limit = next_visit < end ? next_visit : end;
     return true;
 }
 

@@ -9,7 +9,7 @@ The class is a ctypes structure, so `bytes(event)`, `HeapEvent.from_buffer(memor
 """
 
 import ctypes
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 u8 = Annotated[int, ctypes.c_uint8]
 u16 = Annotated[int, ctypes.c_uint16]
@@ -18,8 +18,13 @@ u64 = Annotated[int, ctypes.c_uint64]
 i32 = Annotated[int, ctypes.c_int32]
 i64 = Annotated[int, ctypes.c_int64]
 
+if TYPE_CHECKING:
+    from _ctypes import _PyCStructType
+else:
+    _PyCStructType = type(ctypes.Structure)
 
-class _Declared(type(ctypes.Structure)):  # type: ignore[misc]
+
+class _Declared(_PyCStructType):
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
         if bases == (ctypes.Structure,):

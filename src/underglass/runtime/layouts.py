@@ -10,7 +10,7 @@ PAGE_CACHE_SIZE = 256
 
 # A request for the controller travels as this signal, which does nothing by default.
 ASK_SIGNAL = 28  # SIGWINCH
-ASK_ALIVE, ASK_THREAD, ASK_NOTIFY = range(3)
+ASK_ROOM, ASK_THREAD, ASK_NOTIFY = range(3)
 ASK_FIRST_FREE = 8  # tools number their own requests from here
 
 # Values in the map of threads, beside the address of a Thread.
@@ -41,7 +41,6 @@ class Process(SharedStruct):
     """In private memory, so a forked child has its own. All zero where there is no controller."""
 
     threads: u64  # the Map from (thread pointer, 1) or (id, 2) to a Thread; 0 once the controller has left
-    channel: u64
     traps: u64  # the Map from (address of an int3, 1) to where its thread goes on
     errno_offset: i64  # from the thread pointer; 0 if unknown
     readable: Annotated[list[int], c_uint64 * PAGE_CACHE_SIZE]  # the last addresses of pages, by page number
@@ -56,12 +55,6 @@ class Question(SharedStruct):
     second: u64
     answer: u64
     answered: u64
-
-
-class Channel(SharedStruct):
-    """One page that every target of a controller shares with it."""
-
-    sleeping: u32  # a futex: the reader of the rings waits while it is 1
 
 
 class Thread(SharedStruct):

@@ -1,0 +1,100 @@
+"""What /proc tells of a process (proc(5)). A process that has gone raises ProcessLookupError."""
+
+import os
+import struct
+from typing import NamedTuple
+
+AT_BASE, AT_ENTRY, AT_HWCAP2 = 7, 9, 26
+_DELETED = " (deleted)"
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    file_offset: int
+    inode: int
+    path: str  # or [stack], [vdso] and the like, or empty
+    deleted: bool
+
+
+def read(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise ProcessLookupError(pid) from None
+
+
+def mappings(pid: int) -> list[Mapping]:
+    found = []
+    for line in os.fsdecode(read(pid, "maps")).split("\n")[:-1]:
+        span, permissions, offset, _, inode, *rest = line.split(None, 5)
+        start, _, end = span.partition("-")
+        shown = rest[0].replace("\\012", "\n") if rest else ""
+        path = shown.removesuffix(_DELETED)
+        found.append(
+            Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), int(inode), path, path != shown)
+        )
+    return found
+
+
+def auxiliary_vector(pid: int) -> dict[int, int]:
+    return dict(struct.iter_unpack("<QQ", read(pid, "auxv")))
+
+
+def fields(pid: int, name: str = "status") -> dict[str, str]:
+    """A file of `key: value` lines, such as status or fdinfo/3."""
+    pairs = (line.partition(":") for line in os.fsdecode(read(pid, name)).split("\n"))
+    return {key: value.strip() for key, _, value in pairs}
+
+
+def threads(pid: int) -> list[int]:
+    try:
+        return sorted(map(int, os.listdir(f"/proc/{pid}/task")))
+    except FileNotFoundError:
+        raise ProcessLookupError(pid) from None
+
+
+class Memory:
+    """A process's memory. A tracer may also write where the process itself cannot."""
+
+    def __init__(self, pid: int, writable: bool = True) -> None:
+        self.pid = pid
+        try:
+            self._file = open(f"/proc/{pid}/mem", "r+b" if writable else "rb", buffering=0)  # noqa: SIM115
+        except FileNotFoundError:
+            raise ProcessLookupError(pid) from None
+
+    def read_some(self, address: int, size: int) -> bytes:
+        """As much as is mapped, from the start."""
+        try:
+            return os.pread(self._file.fileno(), size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    def read(self, address: int, size: int) -> bytes:
+        data = os.pread(self._file.fileno(), size, address)
+        self._check(len(data), size, address)
+        return data
+
+    def read_word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
+    def write(self, address: int, data: bytes | bytearray) -> None:
+        self._check(os.pwrite(self._file.fileno(), data, address), len(data), address)
+
+    def write_word(self, address: int, value: int) -> None:
+        self.write(address, (value % 2**64).to_bytes(8, "little"))
+
+    def _check(self, done: int, size: int, address: int) -> None:
+        if size and not done:  # the kernel's way to say that the address space has gone
+            raise ProcessLookupError(self.pid)
+        if done < size:
+            raise OSError(f"nothing is mapped at {address + done:#x}")
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,135 @@
+"""Programs and libraries: what their files define, and where a process has loaded them."""
+
+import os
+from functools import cached_property
+from typing import NamedTuple
+
+from underglass.elf import structures as elf
+from underglass.elf.eh_frame import FrameIndex
+from underglass.elf.file import ElfFile
+from underglass.elf.relocations import Slot, function_slots
+from underglass.elf.structures import Segment, Symbol
+from underglass.elf.symbols import SymbolTable, dynamic_symbols, static_symbols
+from underglass.errors import ElfError
+from underglass.linux import proc
+
+_FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+
+
+class ModuleFile:
+    """What is known of one file, wherever it is loaded. Each part is read when it is first needed."""
+
+    def __init__(self, file: ElfFile) -> None:
+        self.elf = file
+        self.path = file.path
+        self.name = file.soname or os.path.basename(file.path)
+
+    @cached_property
+    def dynamic_symbols(self) -> SymbolTable:
+        return dynamic_symbols(self.elf)
+
+    @cached_property
+    def static_symbols(self) -> SymbolTable:
+        return static_symbols(self.elf)
+
+    @cached_property
+    def frames(self) -> FrameIndex:
+        return FrameIndex(self.elf)
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        return function_slots(self.elf)
+
+    @cached_property
+    def code(self) -> list[Segment]:
+        return [segment for segment in self.elf.loads if segment.flags & elf.PF_X]
+
+    @cached_property
+    def exports(self) -> dict[str, Symbol]:
+        return {symbol.name: symbol for symbol in self.dynamic_symbols if _is_function(symbol)}
+
+    @cached_property
+    def functions(self) -> dict[int, list[Symbol]]:
+        """The names of each function by link address, the one that users would know it by first."""
+        found: dict[int, dict[str, Symbol]] = {}
+        for table in (self.dynamic_symbols, self.static_symbols):
+            for symbol in filter(_is_function, table):
+                name = symbol.name.partition("@")[0]
+                found.setdefault(symbol.link_address, {}).setdefault(name, symbol._replace(name=name))
+        return {address: sorted(names.values(), key=_obscurity) for address, names in found.items()}
+
+    def symbol(self, name: str) -> Symbol | None:
+        return self.dynamic_symbols.find(name) or self.static_symbols.find(name)
+
+
+def _is_function(symbol: Symbol) -> bool:
+    return symbol.type in _FUNCTION_TYPES and symbol.section_index != elf.SHN_UNDEF
+
+
+def _obscurity(symbol: Symbol) -> tuple[bool, bool, int, int]:
+    underscores = len(symbol.name) - len(symbol.name.lstrip("_"))
+    return symbol.type != elf.STT_GNU_IFUNC, symbol.binding == elf.STB_LOCAL, underscores, len(symbol.name)
+
+
+class Module(NamedTuple):
+    file: ModuleFile
+    bias: int  # a runtime address less its link address
+    start: int
+    end: int
+    is_main: bool
+
+    @classmethod
+    def at(cls, file: ModuleFile, bias: int, is_main: bool) -> "Module":
+        loads = file.elf.loads
+        end = max(segment.link_address + segment.memory_size for segment in loads)
+        return cls(file, bias, bias + min(segment.link_address for segment in loads), bias + end, is_main)
+
+    @property
+    def name(self) -> str:
+        """The SONAME, or else the base name."""
+        return self.file.name
+
+    @property
+    def path(self) -> str:
+        return self.file.path
+
+
+class ModuleFinder:
+    """Finds the modules of processes. A file that several have loaded is read once."""
+
+    def __init__(self) -> None:
+        self._files: dict[tuple[int, ...], ModuleFile] = {}
+
+    def find(self, pid: int, mapping: proc.Mapping, entry: int) -> Module | None:
+        """The module that an executable mapping belongs to, or None if it holds other code.
+
+        `entry` is the process's AT_ENTRY. Raises ElfError if the file is out of reach or damaged.
+        """
+        if "x" not in mapping.permissions or "p" not in mapping.permissions or not mapping.inode:
+            return None
+        file = self._open(pid, mapping, mapping.start <= entry < mapping.end)
+        size = mapping.end - mapping.start
+        for segment in file.code if file else ():
+            if file and -segment.file_size < segment.file_offset - mapping.file_offset < size:
+                bias = mapping.start - mapping.file_offset + segment.file_offset - segment.link_address
+                return Module.at(file, bias, bias + file.elf.header.entry == entry)
+        return None
+
+    def _open(self, pid: int, mapping: proc.Mapping, holds_entry: bool) -> ModuleFile | None:
+        # The first two lead to the very file, even a deleted one, but map_files needs CAP_SYS_ADMIN.
+        ways = ["exe"] * holds_entry + [f"map_files/{mapping.start:x}-{mapping.end:x}"]
+        for way in ways + [f"root{mapping.path}"] * (not mapping.deleted):
+            path = f"/proc/{pid}/{way}"
+            try:
+                status = os.stat(path)
+                key = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+                if key not in self._files:
+                    with open(path, "rb") as file:
+                        if file.read(4) != b"\x7fELF":
+                            return None
+                    self._files[key] = ModuleFile(ElfFile.open(path, mapping.path))
+                return self._files[key]
+            except OSError:
+                continue
+        cause = "was deleted after it was loaded" if mapping.deleted else "cannot be read"
+        raise ElfError(f"{mapping.path}: the file {cause}; run as root to reach it")

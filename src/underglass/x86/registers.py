@@ -1,0 +1,53 @@
+"""A stopped thread's general registers, as ptrace gives them (struct user_regs_struct)."""
+
+import ctypes
+
+_NAMES = (
+    "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax pc cs eflags sp ss "
+    "fs_base gs_base ds es fs gs"
+)
+_NOT_IN_SYSTEM_CALL = 2**64 - 1
+SYSTEM_CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
+CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+SYSTEM_CALL_SIZE = 2
+RED_ZONE_SIZE = 128  # below rsp, where a function may keep live data (System V x86-64 ABI, 3.2.2)
+
+
+class Registers(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_uint64) for name in _NAMES.split()]
+    pc: int
+    sp: int
+    rax: int
+    orig_rax: int
+    fs_base: int
+
+    def copy(self) -> "Registers":
+        return Registers.from_buffer_copy(self)
+
+    @property
+    def thread_pointer(self) -> int:
+        return self.fs_base
+
+    @property
+    def system_call(self) -> int | None:
+        """The number of the call that the thread is in or has just left."""
+        return None if self.orig_rax >> 31 else self.orig_rax
+
+    def forget_system_call(self) -> None:
+        """Keep the kernel from rewinding the thread to restart its call."""
+        self.orig_rax = _NOT_IN_SYSTEM_CALL
+
+    @property
+    def result(self) -> int:
+        return self.rax - (self.rax >> 63 << 64)
+
+    @result.setter
+    def result(self, value: int) -> None:
+        self.rax = value
+
+    def system_call_argument(self, index: int) -> int:
+        value: int = getattr(self, SYSTEM_CALL_ARGUMENTS[index])
+        return value
+
+
+SIZE = ctypes.sizeof(Registers)
