@@ -183,14 +183,10 @@ static PyObject *wake_futex(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 static PyMethodDef methods[] = {
-    {"ptrace", call_ptrace, METH_VARARGS, NULL},
-    {"tgkill", call_tgkill, METH_VARARGS, NULL},
-    {"wait", call_wait, METH_NOARGS, NULL},
-    {"allow_waking", allow_waking, METH_NOARGS, NULL},
-    {"spawn", spawn, METH_VARARGS, NULL},
-    {"map_shared", map_shared, METH_VARARGS, NULL},
-    {"wake_futex", wake_futex, METH_VARARGS, NULL},
-    {NULL},
+    {"ptrace", call_ptrace, METH_VARARGS, NULL},    {"tgkill", call_tgkill, METH_VARARGS, NULL},
+    {"wait", call_wait, METH_NOARGS, NULL},         {"allow_waking", allow_waking, METH_NOARGS, NULL},
+    {"spawn", spawn, METH_VARARGS, NULL},           {"map_shared", map_shared, METH_VARARGS, NULL},
+    {"wake_futex", wake_futex, METH_VARARGS, NULL}, {NULL},
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};

@@ -34,7 +34,9 @@ def mappings(pid: int) -> list[Mapping]:
         shown = rest[0].replace("\\012", "\n") if rest else ""
         path = shown.removesuffix(_DELETED)
         found.append(
-            Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), int(inode), path, path != shown)
+            Mapping(
+                int(start, 16), int(end, 16), permissions, int(offset, 16), int(inode), path, path != shown
+            )
         )
     return found
 

@@ -6,8 +6,15 @@ from typing import NamedTuple
 from underglass.linux._native import ptrace
 
 CONT, GETREGS, SETREGS, DETACH, SYSCALL = 7, 12, 13, 17, 24
-GETEVENTMSG, GETSIGINFO, SETSIGINFO = 0x4201, 0x4202, 0x4203
-SEIZE, INTERRUPT, LISTEN, GETSIGMASK, SETSIGMASK, GET_SYSCALL_INFO = 0x4206, 0x4207, 0x4208, 0x420A, 0x420B, 0x420E
+SETOPTIONS, GETEVENTMSG, GETSIGINFO, SETSIGINFO = 0x4200, 0x4201, 0x4202, 0x4203
+SEIZE, INTERRUPT, LISTEN, GETSIGMASK, SETSIGMASK, GET_SYSCALL_INFO = (
+    0x4206,
+    0x4207,
+    0x4208,
+    0x420A,
+    0x420B,
+    0x420E,
+)
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_VFORK_DONE, EVENT_EXIT = range(1, 7)
 EVENT_STOP = 128
@@ -30,8 +37,12 @@ def request(number: int, tid: int, signal: int = 0) -> None:
     ptrace(number, tid, 0, signal)
 
 
-def seize(tid: int) -> None:
-    ptrace(SEIZE, tid, 0, _OPTIONS)
+def seize(tid: int, events: bool = True) -> None:
+    ptrace(SEIZE, tid, 0, _OPTIONS if events else 0)
+
+
+def ask_for_events(tid: int) -> None:
+    ptrace(SETOPTIONS, tid, 0, _OPTIONS)
 
 
 def get(number: int, tid: int, size: int) -> bytearray:

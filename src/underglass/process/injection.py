@@ -79,5 +79,7 @@ def run(
     for number in unblockable:
         os.kill(task.pid, number)
     if first is None or result is None:
-        raise ProcessError(f"process {task.pid}: the code that was run in it raised {signals.name(fault or 0)}")
+        raise ProcessError(
+            f"process {task.pid}: the code that was run in it raised {signals.name(fault or 0)}"
+        )
     return first, result

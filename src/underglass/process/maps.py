@@ -21,14 +21,6 @@ class TargetMap:
         self.values: dict[tuple[int, int], int] = {}
         self._rebuild()
 
-    def inherited(self, memory: Memory, allocate: Callable[[int], int]) -> "TargetMap":
-        """The same map in a forked child. The parent's may have changed since, so it is written afresh."""
-        child = TargetMap.__new__(TargetMap)
-        child._memory, child._allocate, child._anchor = memory, allocate, self._anchor
-        child.values = dict(self.values)
-        child._rebuild()
-        return child
-
     def set(self, key: int, tag: int, value: int) -> None:
         if self.values.get((key, tag), 0) == value:
             return

@@ -23,6 +23,7 @@ class Task:
         self.signal: Signal | None = None  # to deliver when it resumes
         self.deferred: tuple[Signal, int] | None = None  # a signal that waits for a hook's end, and the mask
         self.inside_system_call = False  # stopped where the kernel has yet to store the call's result
+        self.interrupted = False  # by us, and yet to stop for it
         self.in_vfork = False  # asleep in the kernel, and sure to stop when it wakes
         self._registers: Registers | None = None
 
@@ -68,6 +69,7 @@ class Task:
         return Signal(ptrace.get(ptrace.GETSIGINFO, self.tid, signals.INFORMATION_SIZE))
 
     def interrupt(self) -> None:
+        self.interrupted = True
         ptrace.request(ptrace.INTERRUPT, self.tid)
 
     def restart(self, how: int) -> None:
@@ -86,7 +88,9 @@ class Tasks:
     def __init__(self) -> None:
         self.by_id: dict[int, Task] = {}
         self.reports: deque[Task] = deque()
-        self.strangers: dict[int, int] = {}  # the status of tasks that stopped before their birth was reported
+        self.strangers: dict[
+            int, int
+        ] = {}  # the status of tasks that stopped before their birth was reported
 
     def collect(self) -> None:
         """Wait for one report. Returns early if the thread is woken."""
@@ -108,6 +112,7 @@ class Tasks:
         task.stopped = os.WIFSTOPPED(status)
         task.exiting = not task.stopped or task.event == ptrace.EVENT_EXIT
         task.in_vfork = False
+        task.interrupted &= task.event != ptrace.EVENT_STOP
         if task.event == ptrace.EVENT_EXIT:
             _let_exit(task)  # at once, since a sibling's execve may be waiting for it
         if not ((was_stopped or task.exiting) and task in self.reports):

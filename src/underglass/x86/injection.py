@@ -15,7 +15,22 @@ from underglass.x86.registers import (
     Registers,
 )
 
-_RESTORED = ("rax", "rcx", "rdx", "rbx", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "eflags")
+_RESTORED = (
+    "rax",
+    "rcx",
+    "rdx",
+    "rbx",
+    "rbp",
+    "rsi",
+    "rdi",
+    "r8",
+    "r9",
+    "r10",
+    "r11",
+    "r12",
+    "r13",
+    "eflags",
+)
 STUB = bytes.fromhex(
     "0f05"  # syscall
     "bf02000000 4889e6 31d2 41ba08000000 b80e000000 0f05 58"  # rt_sigprocmask(SIG_SETMASK, rsp, 0, 8); pop
@@ -69,7 +84,7 @@ def function_call(
 
 
 def rest_of_transfer(registers: Registers, ug_finish_transfer: int) -> State:
-    """For a thread that has just left a call of the form (descriptor, buffer, size, ...) with a short count."""
+    """For a thread that has just left a call (descriptor, buffer, size, ...) with a short count."""
     done = registers.rax
     moved, stack = _below_red_zone(
         registers, ug_finish_transfer, [done, registers.rsi, registers.rdx, registers.pc]

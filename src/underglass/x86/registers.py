@@ -10,6 +10,22 @@ _NOT_IN_SYSTEM_CALL = 2**64 - 1
 SYSTEM_CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 SYSTEM_CALL_SIZE = 2
+# Those that the controller makes or mends. The whole table takes too long to load at every start.
+SYSTEM_CALLS = {
+    "write": 1,
+    "close": 3,
+    "mmap": 9,
+    "mprotect": 10,
+    "rt_sigaction": 13,
+    "mremap": 25,
+    "sendto": 44,
+    "recvfrom": 45,
+    "clone": 56,
+    "fork": 57,
+    "vfork": 58,
+    "memfd_create": 319,
+    "clone3": 435,
+}
 RED_ZONE_SIZE = 128  # below rsp, where a function may keep live data (System V x86-64 ABI, 3.2.2)
 
 

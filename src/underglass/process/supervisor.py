@@ -1,0 +1,351 @@
+"""The thread that holds processes under ptrace, and hands their stops to their targets.
+
+The kernel ties a tracee to one thread, and a tracee needs prompt service whatever the user's code is doing.
+So all work on a target happens here, and other threads ask for it through `call`.
+"""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from underglass.errors import ProcessError, UnderglassError, warn
+from underglass.linux import _native, ptrace
+from underglass.linux.proc import Memory
+from underglass.process import programs, starting
+from underglass.process.space import Host, Space
+from underglass.process.starting import Command
+from underglass.process.target import Target
+from underglass.process.task import Task, Tasks
+from underglass.x86.registers import SYSTEM_CALLS
+
+Result = TypeVar("Result")
+MakeTarget = Callable[[Host, list[Task], bool], Target]
+
+_CLONE_VM, _CLONE_THREAD = 0x100, 0x10000
+_BIRTHS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
+_DETACH_ATTEMPTS = 1000
+
+
+class Supervisor:
+    """Starts a command, or attaches to a pid. It ends when no task is left.
+
+    `make_target` is called at the start and after each execve. With `follow`, children get targets too.
+    `changed` is called, on the supervisor's thread, when it ends.
+    """
+
+    def __init__(
+        self,
+        subject: Command | int,
+        make_target: MakeTarget,
+        follow: bool = False,
+        changed: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.tasks = Tasks()
+        self.pid = 0
+        self.status: int | None = None  # of the first process, as wait(2) gives it
+        self.failure: BaseException | None = None
+        self.finished = threading.Event()
+        self._make_target = make_target
+        self._follow = follow
+        self._changed = changed
+        self._launched = not isinstance(subject, int)
+        self._targets: dict[Task, Target] = {}
+        self._parked: dict[Task, None] = {}  # stopped, and dealt with
+        self._requests: deque[Callable[[], None]] = deque()
+        self._started = threading.Event()
+        _native.allow_waking()
+        self._thread = threading.Thread(target=self._run, args=(subject,), name="underglass", daemon=True)
+        self._thread.start()
+        self._started.wait()
+        if self.failure and not self.pid:
+            self._thread.join()
+            raise self.failure
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Run a function on the supervisor's thread. Raises ProcessError once that has ended."""
+        if threading.current_thread() is self._thread:
+            return function()
+        taken, done = threading.Event(), threading.Event()
+        outcome: list[tuple[object, BaseException | None]] = []
+
+        def request() -> None:
+            taken.set()
+            try:
+                outcome.append((function(), None))
+            except Exception as error:
+                outcome.append((None, error))
+            finally:
+                done.set()
+
+        self._requests.append(request)
+        while not (taken.is_set() or self.finished.is_set()):  # a signal just before the wait is lost
+            try:
+                _native.tgkill(os.getpid(), self._thread.native_id or 0, _native.WAKE_SIGNAL)
+            except ProcessLookupError:
+                break
+            taken.wait(0.002)
+        if taken.is_set():
+            done.wait()
+        result, error = outcome[0] if outcome else (None, ProcessLookupError())
+        if isinstance(error, ProcessLookupError):
+            raise ProcessError(
+                f"process {self.pid} has ended or was detached; nothing more can be done to it"
+            )
+        if error:
+            raise error
+        return cast(Result, result)
+
+    def detach(self) -> None:
+        """Restore every process's code and leave it running. Any thread may call this, at any time."""
+        try:
+            self.call(self._release_all)
+        except ProcessError:
+            if not self.finished.wait(1):
+                raise
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys(self._targets.values()))
+
+    # The rest runs on the supervisor's thread.
+
+    def _run(self, subject: Command | int) -> None:
+        blocked = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {_native.WAKE_SIGNAL})
+        try:
+            self._start(subject, sum(1 << number - 1 for number in blocked))
+            self._started.set()
+            while self.tasks.by_id:
+                self._resume_parked()
+                if not (self._requests or self.tasks.reports):
+                    self.tasks.collect()
+                self._take_reports()
+                while self._requests:
+                    self._requests.popleft()()
+        except BaseException as error:
+            self.failure = error
+            self._release_all()
+        finally:
+            self.finished.set()
+            self._started.set()
+            self._changed()
+
+    def _start(self, subject: Command | int, mask: int) -> None:
+        if isinstance(subject, int):
+            tasks = starting.attach(self.tasks, subject)
+            self._adopt(tasks, attached=True)
+        else:
+            tasks = [starting.launch(self.tasks, subject, mask)]
+            try:
+                self.tasks.run_to_stop(tasks[0], ptrace.SYSCALL)
+                self._adopt(tasks, attached=False)
+            except BaseException:
+                os.kill(tasks[0].pid, signal.SIGKILL)  # it has run nothing yet
+                raise
+        self.pid = tasks[0].pid
+
+    def _adopt(self, tasks: list[Task], attached: bool) -> None:
+        target = self._make_target(self, list(tasks), attached)
+        for task in tasks:
+            self._targets[task] = target
+            self._parked[task] = None
+            target.interrupted(task)
+        target.on_start()
+
+    def pause(self, space: Space) -> None:
+        running = [task for task in space.tasks if not (task.stopped or task.exiting or task.in_vfork)]
+        for task in running:
+            try:
+                task.interrupt()
+            except ProcessLookupError:
+                continue  # its end is about to be reported
+        self.tasks.wait_until_stopped(running)
+        # A child's records must be taken from the parent's before those change.
+        for task in [task for task in self.tasks.reports if task.event in _BIRTHS]:
+            self.tasks.reports.remove(task)
+            self._take(task)
+
+    def hold(self, target: Target) -> None:
+        """Stop all threads where they can be moved and put to work, until `target.held` is cleared."""
+        target.held = True
+        while True:
+            self.pause(target)
+            self._take_reports()
+            unsettled = [
+                task
+                for task in target.tasks
+                if not task.in_vfork and (task.inside_system_call or not task.stopped)
+            ]
+            if not unsettled:
+                return
+            for task in unsettled:
+                if task.stopped:
+                    self._resume(task, interrupt=True)
+
+    def _take_reports(self) -> None:
+        while self.tasks.reports:
+            self._take(self.tasks.reports.popleft())
+
+    def _take(self, task: Task) -> None:
+        try:
+            if task.exiting:
+                self._on_end(task)
+                return
+            self._parked[task] = None
+            task.inside_system_call = task.event not in (0, ptrace.EVENT_STOP)
+            target = self._targets[task]
+            if task.event in _BIRTHS:
+                self._on_birth(task, target)
+            elif task.event == ptrace.EVENT_EXEC:
+                self._on_exec(task, target)
+            elif task.event == ptrace.EVENT_VFORK_DONE:
+                target.on_wake(task)
+            elif task.event == ptrace.EVENT_STOP:
+                target.interrupted(task)
+            elif task.stop_signal == ptrace.SYSCALL_STOP:
+                call = ptrace.system_call(task.tid)
+                task.inside_system_call = call.entering
+                target.on_system_call(task, call)
+                if task.interrupted:  # this stop took the place of the one in which a call is mended
+                    task.interrupt()
+            else:
+                target.signalled(task)
+        except ProcessLookupError:
+            return  # killed meanwhile; its end is about to be reported
+
+    def _resume_parked(self) -> None:
+        for task in [task for task in self._parked if not self._targets[task].held]:
+            self._resume(task)
+
+    def _resume(self, task: Task, interrupt: bool = False) -> None:
+        del self._parked[task]
+        if not task.stopped or task in self.tasks.reports:
+            return
+        task.in_vfork = task.event == ptrace.EVENT_VFORK
+        how = ptrace.SYSCALL if self._targets[task].wants_system_calls else ptrace.CONT
+        try:
+            if interrupt:
+                task.interrupt()
+            task.restart(ptrace.LISTEN if task.in_group_stop else how)
+        except ProcessLookupError:
+            task.stopped = False
+
+    def _on_birth(self, parent: Task, target: Target) -> None:
+        tid, flags = ptrace.event_message(parent.tid), _clone_flags(parent, target.memory)
+        child = self.tasks.by_id[tid] = Task(tid, parent.pid if flags & _CLONE_THREAD else tid)
+        child.followed = parent.followed and (self._follow or child.pid == parent.pid)
+        if tid in self.tasks.strangers:
+            self.tasks.take(child, self.tasks.strangers.pop(tid))
+        self.tasks.wait_until_stopped([child])
+        if child.exiting:
+            return
+        self.tasks.reports.remove(child)
+        if not (child.followed or flags & _CLONE_VM):
+            memory = Memory(tid)
+            target.abandon(child, memory)
+            memory.close()
+            self._let_go(child)
+            return
+        self._targets[child] = target if flags & _CLONE_VM else target.fork(child)
+        self._parked[child] = None
+        if flags & _CLONE_VM:
+            target.add(child)
+        if child.followed:
+            target.on_birth(parent, child)
+
+    def _on_exec(self, task: Task, former: Target) -> None:
+        for sibling in [
+            each for each, its in self._targets.items() if each.pid == task.pid and its is former
+        ]:
+            self._leave(sibling)
+            del self._targets[sibling]
+        task.deferred = None
+        task.inside_system_call = False
+        if task.followed:
+            former.on_exec(task)
+            try:
+                program = programs.executable(task.tid)
+                if lost := programs.privileges_lost(f"/proc/{task.tid}/exe", program.path):
+                    warn(lost)
+                self.tasks.run_to_stop(task, ptrace.SYSCALL)
+                self._adopt([task], attached=False)
+                return
+            except UnderglassError as error:
+                warn(f"process {task.pid} goes on unwatched: {error}")
+        if target := self._targets.get(task):
+            self._release(target)
+        else:
+            self._let_go(task)
+        if self._launched and task.pid == self.pid:  # still our child, so its end will be reported
+            self.tasks.by_id[task.tid] = task
+
+    def _on_end(self, task: Task) -> None:
+        self._leave(task)
+        if os.WIFSTOPPED(task.status):
+            return
+        if self.tasks.by_id.get(task.tid) is task:
+            del self.tasks.by_id[task.tid]
+        if task.pid == self.pid and (task.tid == self.pid or self.status is None):
+            self.status = task.status
+        if (target := self._targets.pop(task, None)) and task.followed:
+            target.on_exit(task, task.status)
+
+    def _leave(self, task: Task) -> None:
+        self._parked.pop(task, None)
+        target = self._targets.get(task)
+        if target and task in target.tasks:
+            try:
+                target.remove(task)
+            except ProcessLookupError:
+                pass  # the address space has gone, and our tables with it
+            if not target.tasks:
+                target.close()
+
+    def _let_go(self, task: Task) -> None:
+        self.tasks.by_id.pop(task.tid, None)
+        self._targets.pop(task, None)
+        self._parked.pop(task, None)
+        if task.stopped:  # one that is asleep in vfork is freed when this thread ends
+            try:
+                task.restart(ptrace.DETACH)
+            except ProcessLookupError:
+                return
+
+    def _release_all(self) -> None:
+        while live := [target for target in self.targets if target.tasks]:
+            self._release(live[0])
+        self.tasks.by_id.clear()
+
+    def _release(self, target: Target) -> None:
+        try:
+            self.hold(target)
+            if target.tasks:
+                target.restore()
+            for _ in range(_DETACH_ATTEMPTS):
+                if not (
+                    busy := [task for task in target.tasks if task.stopped and target.needs_controller(task)]
+                ):
+                    break
+                for task in busy:
+                    self._resume(task)
+                time.sleep(0.001)
+                self.hold(target)
+        except ProcessLookupError:
+            pass  # it was killed meanwhile
+        if target.tasks:
+            for task in target.tasks:
+                self._let_go(task)
+            target.tasks.clear()
+            target.close()
+
+
+def _clone_flags(parent: Task, memory: Memory) -> int:
+    number, first = parent.registers.system_call, parent.registers.system_call_argument(0)
+    if number == SYSTEM_CALLS["clone3"]:
+        return memory.read_word(first)
+    return {SYSTEM_CALLS["fork"]: 0, SYSTEM_CALLS["vfork"]: _CLONE_VM}.get(number or 0, first)
