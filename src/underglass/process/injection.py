@@ -15,6 +15,8 @@ from underglass.x86.registers import SYSTEM_CALL_SIZE, Registers
 LABEL = b"underglass\0"  # follows the stub, to name the shared memory
 _PLANTED = injection.STUB + LABEL
 
+Prepare = Callable[[Registers, int, int], injection.State]  # from the registers, the signal mask and the stub
+
 
 def plant_stub(memory: Memory, tid: int) -> int:
     """Write the stub into the zeros that end some executable mapping, the vDSO's if possible."""
@@ -32,17 +34,16 @@ def run(
     task: Task,
     memory: Memory,
     stub: int,
-    prepare: Callable[[Registers, int], injection.State],
+    prepare: Prepare,
     serve: Callable[[Task], bool],
 ) -> tuple[int, int]:
     """Give the first argument and the result of the system call that the thread makes at the stub.
 
-    `prepare` gets the thread's registers and signal mask. `serve` gets the thread when a signal stops it
-    on the way, and says whether that was the runtime's own doing.
+    `serve` gets the thread when a signal stops it on the way, and says whether the runtime raised that.
     """
     registers, mask, pending = task.registers, task.mask, task.signal
     task.signal = None
-    moved, stack = prepare(registers, mask)
+    moved, stack = prepare(registers, mask, stub)
     memory.write(moved.sp, stack)
     task.registers = moved
     task.mask = ptrace.ALL_SIGNALS

@@ -3,7 +3,7 @@
 import errno
 import mmap
 import os
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from underglass.errors import ProcessError
@@ -14,7 +14,7 @@ from underglass.process.task import Task, Tasks
 from underglass.runtime.image import Image
 from underglass.runtime.layouts import PAGE_SIZE
 from underglass.x86 import injection as states
-from underglass.x86.registers import SYSTEM_CALLS, Registers
+from underglass.x86.registers import SYSTEM_CALLS
 
 _MAP_FIXED_NOREPLACE = 0x100000
 _MREMAP_MAYMOVE = 1
@@ -91,20 +91,19 @@ class Space:
                 return task
         raise ProcessLookupError(self.pid)
 
-    def inject(self, prepare: Callable[[Registers, int, int], states.State]) -> tuple[int, int]:
-        """`prepare` gets a thread's registers, its signal mask and the address of the stub."""
+    def inject(self, prepare: injection.Prepare) -> tuple[int, int]:
         return injection.run(
             self.host.tasks,
             self._worker(),
             self.memory,
             self._stub,
-            lambda registers, mask: prepare(registers, mask, self._stub),
+            prepare,
             self.serve,
         )
 
     def system_call(self, name: str, *arguments: int, allowed: int = 0) -> int:
         """Raises ProcessError, unless the error is the `allowed` one, which comes back negated."""
-        _, result = self.inject(lambda *state: states.system_call(*state, SYSTEM_CALLS[name], arguments))
+        _, result = self.inject(partial(states.system_call, SYSTEM_CALLS[name], arguments))
         if -4096 < result < 0 and result != -allowed:
             raise ProcessError(
                 f"process {self.pid} may not call {name} ({os.strerror(-result)}); "

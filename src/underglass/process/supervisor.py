@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, cast
 
 from underglass.errors import ProcessError, UnderglassError, warn
@@ -299,10 +300,8 @@ class Supervisor:
         self._parked.pop(task, None)
         target = self._targets.get(task)
         if target and task in target.tasks:
-            try:
+            with suppress(ProcessLookupError):  # the address space may have gone, and our tables with it
                 target.remove(task)
-            except ProcessLookupError:
-                pass  # the address space has gone, and our tables with it
             if not target.tasks:
                 target.close()
 

@@ -1,6 +1,7 @@
 """An address space with the runtime in it. Subclasses override the events that concern them."""
 
 import signal
+from functools import partial
 from typing import Self
 
 from underglass.errors import ProcessError
@@ -58,7 +59,7 @@ class Target(Space):
     def call(self, function: int, *arguments: int) -> int:
         """Run a function of up to six integer arguments on a stopped thread, and give its result."""
         caller = self.runtime.address("ug_call")
-        return self.inject(lambda *state: injection.function_call(*state, caller, function, arguments))[0]
+        return self.inject(partial(injection.function_call, caller, function, arguments))[0]
 
     # What the supervisor calls
 

@@ -64,7 +64,7 @@ def _with_way_back(registers: Registers, mask: int, pc: int) -> State:
     return _below_red_zone(registers, pc, [mask, *(getattr(back, name) for name in _RESTORED), back.pc])
 
 
-def system_call(registers: Registers, mask: int, stub: int, number: int, arguments: Sequence[int]) -> State:
+def system_call(number: int, arguments: Sequence[int], registers: Registers, mask: int, stub: int) -> State:
     moved, stack = _with_way_back(registers, mask, stub)
     moved.rax = number
     for name, value in zip(SYSTEM_CALL_ARGUMENTS, arguments, strict=False):
@@ -73,7 +73,7 @@ def system_call(registers: Registers, mask: int, stub: int, number: int, argumen
 
 
 def function_call(
-    registers: Registers, mask: int, stub: int, ug_call: int, function: int, arguments: Sequence[int]
+    ug_call: int, function: int, arguments: Sequence[int], registers: Registers, mask: int, stub: int
 ) -> State:
     """The thread then enters a system call at the stub, with the function's result as its first argument."""
     moved, stack = _with_way_back(registers, mask, ug_call)

@@ -1,0 +1,307 @@
+"""A target whose code can be patched while it runs, and whose signal handlers cannot tell."""
+
+import copy
+import signal
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Self
+
+from underglass.errors import PatchError, warn
+from underglass.linux import ptrace
+from underglass.linux.proc import Memory
+from underglass.linux.signals import SI_KERNEL, Signal
+from underglass.patch.arena import Arena
+from underglass.patch.patcher import Patcher, Point, When
+from underglass.patch.routines import Routines
+from underglass.patch.traps import Traps
+from underglass.process.loader import Loader
+from underglass.process.space import Host
+from underglass.process.target import Target
+from underglass.process.task import Task
+from underglass.runtime._image import IMAGE
+from underglass.runtime.image import Image
+from underglass.runtime.layouts import ASK_NOTIFY, HOOK_DEPTH
+from underglass.symbols.module import Module, ModuleFile, ModuleFinder
+from underglass.x86 import idioms, injection, trampoline
+from underglass.x86.registers import SYSTEM_CALL_SIZE, SYSTEM_CALLS
+from underglass.x86.trampoline import Hook, Place
+
+LOADER_NOTICE = 0  # the word of our own notice; subclasses use others
+_DEEPEST_HOOK = 4096  # bytes of stack
+_STACK_SEARCHED = 1 << 20
+
+
+class Library(ModuleFinder):
+    """What has been learnt about files. One serves all the targets of a supervisor."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._routines: dict[ModuleFile, Routines] = {}
+
+    def routines(self, file: ModuleFile) -> Routines:
+        if file not in self._routines:
+            self._routines[file] = Routines(file)
+        return self._routines[file]
+
+
+class LiveTarget(Target):
+    """Hears of a module before its constructors run; with `watches_closely`, before it is relocated."""
+
+    watches_closely = False
+
+    def __init__(
+        self, host: Host, tasks: list[Task], attached: bool, library: Library, image: Image = IMAGE
+    ) -> None:
+        super().__init__(host, tasks, attached, image)
+        self.library = library
+        self.loader = Loader(library, self.auxiliary_vector)
+        self.patchers: dict[Module, Patcher] = {}
+        self.is_ready = False  # the start-up libraries are loaded and relocated
+        self._loading = False
+        self._arena = Arena(self)
+        self._traps = Traps(self)
+
+    def on_start(self) -> None:
+        self._scan_modules()
+        if self.attached:
+            self._pin_interrupted_code()
+        notice = self.loader.notice_address()
+        try:
+            if notice and (patcher := self.patcher_at(notice)):
+                patcher.add(Point(notice, When.ARRIVAL), self.notice_hook(LOADER_NOTICE))
+            elif self.loader.is_dynamic:
+                raise PatchError("the dynamic linker has no _dl_debug_state")
+        except PatchError as error:
+            warn(f"libraries that are loaded from now on will be missed: {error}")
+            notice = None
+        self._loading = bool(notice) and self.loader.is_dynamic and not self.attached
+        self.on_modules(list(self.loader.modules))
+        if not self._loading:
+            self._settle()
+
+    def fork(self, child: Task) -> Self:
+        twin = super().fork(child)
+        twin.loader = copy.copy(self.loader)
+        twin.patchers = {module: patcher.copy(twin) for module, patcher in self.patchers.items()}
+        twin._arena = self._arena.copy(twin)
+        twin._traps = self._traps.copy(twin)
+        return twin
+
+    def abandon(self, child: Task, memory: Memory) -> None:
+        super().abandon(child, memory)
+        for patcher in self.patchers.values():
+            patcher.restore(memory.write, only_traps=True)
+
+    def restore(self) -> None:
+        super().restore()
+        self._scan_modules()  # never write where a module has just been unmapped
+        for patcher in self.patchers.values():
+            self.move_threads(patcher.entry_for_hole)
+            patcher.restore(self.memory.write)
+        self.patchers = {}
+        self._traps.withdraw()
+
+    def needs_controller(self, task: Task) -> bool:
+        return super().needs_controller(task) or self._traps.destination(task.registers.pc - 1) is not None
+
+    # Modules
+
+    def patcher_at(self, address: int) -> Patcher | None:
+        module = self.loader.module_at(address)
+        return self.patchers.get(module) if module else None
+
+    def notice_hook(self, word: int) -> Hook:
+        """A hook that stops its thread and has `on_notice` called."""
+        return Hook(self.runtime.address("ug_notify_hook"), word, repeatable=word == LOADER_NOTICE)
+
+    def _scan_modules(self) -> list[Module]:
+        self.pause()
+        come, gone = self.loader.scan(self.tid)
+        for module in gone:
+            self.patchers.pop(module, None)
+            self.on_unload(module)
+        for module in come:
+            self.patchers[module] = Patcher(module, partial(self.library.routines, module.file), self)
+        return come
+
+    def _settle(self) -> None:
+        if not self.is_ready:
+            self.is_ready = True
+            self._find_errno()
+        self.on_settled()
+
+    def _find_errno(self) -> None:
+        for module in self.loader.modules:
+            if symbol := module.file.symbol("__errno_location"):
+                code = bytes(module.file.elf.view_from(symbol.link_address)[:32])
+                offset = idioms.thread_local_offset(
+                    code, module.bias + symbol.link_address, self.memory.read_word
+                )
+                self.memory.write_word(self.state_address("errno_offset"), offset or 0)
+                return
+
+    def answer(self, task: Task, request: int, first: int, second: int) -> int:
+        if request != ASK_NOTIFY:
+            return super().answer(task, request, first, second)
+        if first != LOADER_NOTICE:
+            self.on_notice(task, first, second)
+        elif self.patchers:
+            self._loading = not self.loader.is_consistent(self)
+            self.on_modules(self._scan_modules())
+            if not self._loading:
+                self._settle()
+        return 0
+
+    @property
+    def wants_system_calls(self) -> bool:
+        return self.watches_closely and self._loading
+
+    def on_system_call(self, task: Task, call: ptrace.SystemCall) -> None:
+        """The linker closes a file once it has mapped it."""
+        closed = not call.entering and task.registers.system_call == SYSTEM_CALLS["close"]
+        if (
+            closed
+            and self.watches_closely
+            and self._loading
+            and self.loader.module_at(call.pc) is self.loader.linker
+        ):
+            self.on_modules(self._scan_modules())
+
+    # The CodeSpace of the patchers
+
+    def read_code(self, address: int, size: int) -> bytes:
+        return self.memory.read_some(address, size)
+
+    def write_code(self, address: int, code: bytes | bytearray) -> None:
+        self.memory.write(address, code)
+
+    def reserve_code(self, size: int, near: Module) -> int:
+        return self._arena.reserve(size, near)
+
+    def within_reach(self, code: int, near: Module) -> int:
+        return self._arena.within_reach(code, near)
+
+    def set_trap(self, address: int, destination: int) -> None:
+        if self._traps.set(address, destination) and (module := self.loader.module_at(address)):
+            warn(f"{module.path}: no jump fits at {address - module.bias:#x}, so a slow trap serves")
+
+    def move_threads(self, destination: Callable[[int], int]) -> None:
+        for task in self.tasks:
+            if task.stopped:
+                self._move(task, destination)
+
+    def _move(self, task: Task, destination: Callable[[int], int]) -> None:
+        pc = task.registers.pc
+        # The kernel may rewind a thread to restart its system call, so it must stay right after one.
+        call = pc - SYSTEM_CALL_SIZE
+        if task.registers.system_call is not None and (moved := self._moved_instruction(call)):
+            task.jump(moved + SYSTEM_CALL_SIZE)
+        elif destination(pc) != pc:
+            task.jump(destination(pc))
+
+    def _moved_instruction(self, address: int) -> int | None:
+        patcher = self.patcher_at(address)
+        return patcher.moved_instruction(address) if patcher else None
+
+    def on_wake(self, task: Task) -> None:
+        if patcher := self.patcher_at(task.registers.pc):
+            self._move(task, patcher.current_address)
+
+    # Signals
+
+    def serve(self, task: Task) -> bool:
+        if task.stop_signal == signal.SIGTRAP and task.arriving_signal().code == SI_KERNEL:
+            trap = task.registers.pc - 1
+            if (destination := self._traps.destination(trap)) is not None:
+                patcher = self.patcher_at(destination)
+                task.jump(patcher.current_address(destination) if patcher else destination)
+                return True
+        return super().serve(task)
+
+    def _pin_interrupted_code(self) -> None:
+        """Handlers that are running will return to the addresses in their signal frames."""
+        for task in self.tasks:
+            stack, offset = (
+                self.memory.read_some(task.registers.sp, _STACK_SEARCHED),
+                -injection.SIGNAL_FRAME_PC,
+            )
+            while (offset := stack.find(injection.SIGNAL_FRAME_MARK, offset) + 1) > 0:
+                (pc,) = struct.unpack_from("<Q", stack, offset - 1 + injection.SIGNAL_FRAME_PC)
+                if patcher := self.patcher_at(pc):
+                    patcher.pin(pc, even_by_trap=True)
+
+    def _place(self, pc: int) -> Place | None:
+        return next((each.places[pc] for each in self.patchers.values() if pc in each.places), None)
+
+    def place_for_signal(self, task: Task, arriving: Signal) -> None:
+        while (place := self._place(task.registers.pc)) and place.is_jump:
+            pc = task.registers.pc
+            task.jump(trampoline.jump_destination(pc, self.memory.read(pc, trampoline.JUMP_SIZE)))
+        registers = task.registers
+        restarts = registers.system_call is not None and registers.result < 0
+        if patcher := self.patcher_at(registers.pc):
+            self._move(task, patcher.entry_for_hole)
+            for address in {task.registers.pc, task.registers.pc - SYSTEM_CALL_SIZE * restarts}:
+                patcher.pin(address, even_by_trap=True)
+        elif place and not restarts and self._go_back(task, place, arriving.is_fault):
+            return
+        elif not arriving.is_fault:
+            if place and place.upcoming:
+                self._enter_hook(task, place, *place.upcoming)
+            elif place or not (
+                self._arena.holds(registers.pc) or any(it.holds(registers.pc) for it in self.images)
+            ):
+                return
+            self._defer(task, arriving)
+
+    def _go_back(self, task: Task, place: Place, must: bool) -> bool:
+        """Put a thread in the state of the original program that its place stands for."""
+        if place.slot and (must or not place.upcoming):
+            task.jump(self.memory.read_word(place.slot), place.stack)
+            if patcher := self.patcher_at(task.registers.pc):
+                patcher.pin(task.registers.pc, even_by_trap=True)
+            return True
+        patcher = self.patcher_at(place.original)
+        if not (patcher and (must or place.exact) and patcher.pin(place.original, even_by_trap=must)):
+            return False
+        if place.rax_pushed:
+            registers = task.registers.copy()
+            registers.rax = self.memory.read_word(registers.sp)
+            task.registers = registers
+        if place.after_hook:
+            self.memory.write_word(task.registers.sp - 8, 0)
+        task.jump(place.original, place.stack)
+        return True
+
+    def _enter_hook(self, task: Task, place: Place, hook: Hook, distance: int) -> None:
+        back = task.registers.pc + distance
+        task.jump(hook.code, place.stack - HOOK_DEPTH - 16)
+        self.memory.write(task.registers.sp, struct.pack("<Qq", back, hook.word))
+
+    def _defer(self, task: Task, arriving: Signal) -> None:
+        """Have the hook that is running return to the gate, where the signal is taken up again."""
+        sp = task.registers.sp
+        stack = self.memory.read_some(sp, _DEEPEST_HOOK)
+        for index, word in enumerate(memoryview(stack)[: len(stack) & ~7].cast("Q")):
+            if self._arena.holds(word) and (place := self._place(word)) and place.after_hook:
+                mask, slot = task.mask, sp + 8 * index
+                self.memory.write(slot + 16, struct.pack("<QQ", word, mask))
+                self.memory.write_word(slot, self.runtime.address("ug_gate"))
+                task.mask = ptrace.ALL_SIGNALS
+                task.deferred, task.signal = (arriving, mask), None
+                return
+
+    # Events for subclasses
+
+    def on_modules(self, modules: list[Module]) -> None:
+        """These are mapped. Unless we attached, none of their constructors has run."""
+
+    def on_unload(self, module: Module) -> None:
+        """Its code has gone, and its patches with it."""
+
+    def on_settled(self) -> None:
+        """The linker has finished a change: at the start, and for each dlopen and dlclose."""
+
+    def on_notice(self, task: Task, word: int, frame: int) -> None:
+        """A thread has met a `notice_hook`. `frame` is the address of its struct ug_frame."""

@@ -1,0 +1,39 @@
+"""Small, well-known pieces of code that are recognised by what they do."""
+
+from collections.abc import Callable
+
+from iced_x86 import Code, Decoder, Mnemonic, Register
+
+_RETURN_FROM_SIGNAL = (bytes.fromhex("48c7c00f000000 0f05"), bytes.fromhex("b80f000000 0f05"))
+_SETTERS = (Mnemonic.MOV, Mnemonic.ADD)
+
+
+def returns_from_signal(code: bytes) -> bool:
+    """Unwinders know a signal frame by these very bytes, where no FDE describes it."""
+    return code.startswith(_RETURN_FROM_SIGNAL)
+
+
+def thread_local_offset(code: bytes, address: int, read_word: Callable[[int], int]) -> int | None:
+    """For a function that only returns the thread pointer plus a constant, such as __errno_location."""
+    offset, from_thread_pointer = 0, False
+    for instruction in Decoder(64, code, ip=address):
+        if instruction.mnemonic == Mnemonic.RET:
+            return (offset + 2**63) % 2**64 - 2**63 if from_thread_pointer else None
+        if instruction.mnemonic == Mnemonic.ENDBR64:
+            continue
+        if instruction.mnemonic not in _SETTERS or instruction.op0_register != Register.RAX:
+            break
+        if instruction.segment_prefix == Register.FS and not instruction.memory_displacement:
+            from_thread_pointer = True
+        elif instruction.is_ip_rel_memory_operand:
+            offset += read_word(instruction.ip_rel_memory_address)
+        elif instruction.code in (
+            Code.ADD_RM64_IMM8,
+            Code.ADD_RM64_IMM32,
+            Code.ADD_RAX_IMM32,
+            Code.MOV_RM64_IMM32,
+        ):
+            offset += instruction.immediate(1)
+        else:
+            break
+    return None

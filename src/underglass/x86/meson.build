@@ -1,0 +1,1 @@
+python.extension_module('_scan', 'scan.c', install: true, subdir: 'underglass/x86')

@@ -1,0 +1,68 @@
+"""Who refers to a module's code and to its GOT, found without decoding. All addresses are link addresses."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from underglass.elf import structures as elf
+from underglass.elf.file import ElfFile
+from underglass.x86 import _scan
+
+SLOT_TRANSFER_SIZE = 6
+_KINDS: dict[int, Literal["call", "jump", "load"]] = {0x15: "call", 0x25: "jump", 0: "load"}
+_SHORT_BRANCHES = frozenset([*range(0x70, 0x80), *range(0xE0, 0xE4), 0xEB])
+_SHORT_REACH = range(-128, 128)
+
+
+class References:
+    """Errs only towards more references than there are."""
+
+    def __init__(self, file: ElfFile) -> None:
+        loads = [segment for segment in file.loads if len(file.segment_data(segment))]
+        code = [segment for segment in loads if segment.flags & elf.PF_X]
+        self._file = file
+        self._start = min(segment.link_address for segment in code)
+        end = max(segment.link_address + segment.file_size for segment in code)
+        rows = tuple((each.file_offset, each.link_address, each.file_size, each in code) for each in loads)
+        self._marks = _scan.references(file.data, rows, self._start, end, file.header.type == elf.ET_EXEC)
+
+    def is_taken(self, address: int) -> bool:
+        """Whether it is called, or its address is in an instruction, in data or in a jump table."""
+        return self._marks[address - self._start] >= _scan.TAKEN
+
+    def long_jumps_to(self, address: int) -> int:
+        return self._marks[address - self._start] % _scan.TAKEN
+
+    def short_jumps_to(self, address: int, outside: range) -> list[int]:
+        """The ends of what may be branches with 8-bit displacements, but for those that end in `outside`."""
+        before = range(max(address - _SHORT_REACH[-1], self._start + 2), outside.start + 1)
+        after = range(outside.stop + 1, address - _SHORT_REACH[0] + 1)
+        found = []
+        for ends in filter(None, (before, after)):
+            code = self._file.view_from(ends.start - 2)
+            rows = zip(ends, code, code[1:], strict=False)
+            found += [end for end, op, by in rows if op in _SHORT_BRANCHES and (address - end) & 0xFF == by]
+        return found
+
+
+class SlotUse(NamedTuple):
+    end: int  # of the instruction
+    kind: Literal["call", "jump", "load"]
+    slot: int
+
+
+def slot_uses(file: ElfFile, slots: Collection[int]) -> list[SlotUse]:
+    """A PLT entry of any style is a jump. Code built with -fno-plt has all three kinds."""
+    return [
+        SlotUse(end, _KINDS[kind], slot)
+        for segment in file.loads
+        if slots and segment.flags & elf.PF_X
+        for end, kind, slot in _scan.slot_uses(
+            file.segment_data(segment), segment.link_address, min(slots), max(slots)
+        )
+        if slot in slots
+    ]
+
+
+def redirect(use: SlotUse, distance: int) -> bytes:
+    """The direct form of a call or jump through a slot. It has the same length, by a harmless REX.W."""
+    return (b"\x48\xe8" if use.kind == "call" else b"\x48\xe9") + distance.to_bytes(4, "little", signed=True)
