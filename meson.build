@@ -13,6 +13,7 @@ install_subdir('src/underglass', install_dir: python.get_install_dir())
 
 # One line for each package that has C.
 subdir('src/underglass/dwarf')
+subdir('src/underglass/symbols/unwind')
 subdir('src/underglass/runtime')
 subdir('src/underglass/analysis/calls/values')
 subdir('src/underglass/linux')
