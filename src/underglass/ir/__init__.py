@@ -1,0 +1,1 @@
+"""The machine-independent intermediate representation; see docs/ir.md."""
