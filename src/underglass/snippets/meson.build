@@ -1,0 +1,16 @@
+snippet_layouts = custom_target(
+  input: 'layouts.py',
+  output: 'snippet_layouts.h',
+  command: build_step + ['header', 'underglass.snippets.layouts', '@OUTPUT@'],
+  kwargs: from_layouts,
+)
+
+if host_machine.cpu_family() == 'x86_64'
+  snippet_options = freestanding + {'c_args': freestanding['c_args'] + ['-mcx16']}
+  custom_target(
+    input: executable('snippet_image', 'helpers.c', 'table.c', 'x86.S', snippet_layouts, kwargs: snippet_options),
+    output: '_image.py',
+    install_dir: python.get_install_dir() / 'underglass/snippets',
+    kwargs: from_image,
+  )
+endif
