@@ -46,13 +46,15 @@ def harness(tmp_path_factory, value_includes, need):
 def spy(harness, compile_c, tmp_path):
     """spy(prototypes, statements) gives a Shown for each SPY(n, function)(...) in the statements."""
 
-    def run(prototypes, statements, above="", limits=(), mutations=0, compiler="gcc", **options):
+    def run(prototypes, statements, above="", limits=(), mutations=0, link="", language="c", **options):
         programs = [compile_prototype(each, Limits(*limits), **options) for each in prototypes]
         (tmp_path / "programs").write_bytes(b"".join(len(p).to_bytes(4, "little") + p for p in programs))
         source = "".join(f"#include <{name}.h>\n" for name in HEADERS.split())
         source += f'#include "harness.h"\nvoid nothing() {{}}\n{above}\nvoid run(void) {{ {statements} }}'
-        calls = compile_c(source, f"-c -O1 -fPIE -I{HERE} -Wno-psabi", "calls.o", compiler)
-        program = compile_c("", f"{calls} {' '.join(map(str, harness))} {SANITIZE} -lm", compiler="gcc")
+        calls = compile_c(source, f"-c -O1 -fPIE -I{HERE} -Wno-psabi", "calls.o", "gcc", f".{language}")
+        program = compile_c(
+            "", f"{calls} {' '.join(map(str, harness))} {link} {SANITIZE} -lm -lstdc++", compiler="gcc"
+        )
         command = [program, tmp_path / "programs", str(mutations)]
         done = subprocess.run(
             command, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"}, timeout=60

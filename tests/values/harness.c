@@ -22,8 +22,6 @@ static inline size_t ug_read_some(void *to, uint64_t from, size_t size)
 
 #include "capture.h"
 
-void run(void);
-
 int lose_entry, never_return;
 struct ug_values values;
 _Alignas(16) uint8_t fxsave[512];

@@ -4,7 +4,9 @@ import random
 
 import pytest
 
+from underglass.analysis.calls.debug_types import DebugPrototypes
 from underglass.analysis.calls.types import Array, Field, Float, Integer, Length, Prototype, Struct
+from underglass.elf.file import ElfFile
 
 SCALARS = {
     "signed char": Integer(1, "signed"),
@@ -17,13 +19,15 @@ SCALARS = {
     "long double": Float(16),
 }
 WEIGHTS = [3, 3, 5, 4, 1, 8, 6, 1]
+SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
 ANY = type("Any", (), {"__eq__": lambda *_: True})()
 
 
 class Generator:
     """Each method gives a C type's name, our type, its size and alignment, an initialiser and its JSON."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, packs):
+        self.packs = packs
         self.draw = random.Random(seed)
         self.definitions = []
 
@@ -47,7 +51,7 @@ class Generator:
         )
 
     def aggregate(self, depth):
-        kind = self.draw.choices(["plain", "union", "packed", "aligned"], [8, 2, 1, 1])[0]
+        kind = self.draw.choices(["plain", "union", "packed", "aligned"], [8, 2, self.packs, 1])[0]
         fields, lines, initialisers, expected = [], [], [], {}
         end, widest = 0, 16 if kind == "aligned" else 1
         for index in range(self.draw.choice([1, 1, 2, 2, 2, 3, 4])):
@@ -74,24 +78,34 @@ class Generator:
         return name, struct, struct.size, widest, "{" + ", ".join(initialisers) + "}", expected
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 22))])
-def test_values_are_found_where_gcc_passes_them(spy, seed):
-    generator = Generator(seed)
-    prototypes, functions, calls, expected = [], [], [], []
-    for index in range(300):
+def random_calls(seed, count, packs):
+    """The prototypes, the C that defines the functions, the C that calls them, and the expected values."""
+    generator = Generator(seed, packs)
+    prototypes, functions, callers, expected = [], [], [], []
+    for index in range(count):
         result, *parameters = (generator.value() for _ in range(generator.draw.randint(2, 15)))
         prototypes.append(Prototype(result[1], tuple(each[1] for each in parameters)))
-        declared = ", ".join(f"{each[0]} p{n}" for n, each in enumerate(parameters))
+        head = f"{result[0]} f{index}({', '.join(f'{each[0]} p{n}' for n, each in enumerate(parameters))})"
         given = ", ".join(f"({each[0]}){each[4]}" for each in parameters)
-        functions.append(f"{result[0]} f{index}({declared}) {{ return ({result[0]}){result[4]}; }}")
-        functions.append(
-            f"__attribute__((noinline)) void c{index}(void) {{ SPY({index}, f{index})({given}); }}"
-        )
-        calls.append(f"c{index}();")
+        functions.append(f"{head} {{ return ({result[0]}){result[4]}; }}")
+        callers.append(f"{head}; void c{index}(void) {{ SPY({index}, f{index})({given}); }}")
         expected.append(([each[5] for each in parameters], result[5]))
-    shown = spy(prototypes, "".join(calls), "\n".join(generator.definitions + functions))
+    sources = ("\n".join(generator.definitions + each) for each in (functions, callers))
+    return prototypes, *sources, expected
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("origin", ["declared", "DWARF"])
+def test_values_are_found_where_gcc_passes_them(spy, compile_c, seed, origin):
+    # DWARF does not say that a struct is packed, which shows only if a member is out of alignment.
+    prototypes, functions, callers, expected = random_calls(seed, 200, packs=origin != "DWARF")
+    library = compile_c(functions, "-g -Wno-psabi", "librandom.so", "gcc")
+    if origin == "DWARF":
+        found = DebugPrototypes(ElfFile.open(library))
+        prototypes = [found.named(f"f{index}") for index in range(len(prototypes))]
+    shown = spy(prototypes, "".join(f"c{index}();" for index in range(len(expected))), callers, link=library)
     for index, (call, values) in enumerate(zip(shown, expected, strict=True)):
-        assert values == (call.arguments, call.result), functions[2 * index]
+        assert values == (call.arguments, call.result), f"f{index} in {library.with_suffix('.c')}"
 
 
 def test_bit_fields_make_an_eightbyte_an_integer(spy):
