@@ -12,6 +12,7 @@ from underglass.errors import InputError, UnderglassError, UnderglassWarning
 COMMANDS = {
     "trace": "show the library calls, functions and system calls of a program",
     "symbolize": "turn addresses into functions and source lines, as addr2line does",
+    "inspect": "show the functions, imports and GOT slots of a file or a live process",
     "cache": "show or clear what is kept to make later runs faster",
 }
 FAILED = 1

@@ -1,0 +1,1 @@
+"""What a file defines and imports, and how a live process has bound its imports."""
