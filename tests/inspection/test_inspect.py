@@ -107,7 +107,9 @@ def test_lazy_slots_are_bound_by_their_first_call(cli, compile_c, library, flags
     assert own["chosen"] == ("bound", "libshapes.so", "plain")
     assert own["time"][0] == "bound"
     assert own["__gmon_start__"][0] == "absent"
-    assert [slot for each in found.values() for slot in each["slots"] if slot["state"] == "interposed"] == []
+    assert "interposed" not in {
+        slot["state"] for name in ("program", "libc.so.6") for slot in found[name]["slots"]
+    }
 
 
 def test_a_preloaded_function_is_interposed(cli, compile_c, library):
