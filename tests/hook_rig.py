@@ -76,7 +76,9 @@ class Machine(ctypes.Structure):
         generator = random.Random(seed)
         machine = cls.from_buffer_copy(generator.randbytes(ctypes.sizeof(cls)))
         machine.flags &= STATUS_FLAGS | DIRECTION_FLAG
-        machine.mxcsr = generator.choice([0x1F80, 0x7F80, 0x0000])  # the default; towards zero; all unmasked
+        machine.mxcsr = generator.choice(
+            [0x1F80, 0x1FA0, 0x7F80, 0]
+        )  # default, inexact, towards zero, unmasked
         for register, value in zip(ARGUMENTS, arguments, strict=False):
             machine.general[register] = wrap(value)
         for name, value in registers.items():
@@ -165,7 +167,7 @@ class Rig:
         # The thread pointer is what pthread_self gives; a table of one entry holds it wherever it hashes.
         table = bytes(runtime.Map(mask=0)) + bytes(runtime.MapEntry(threading.get_ident(), 1, block))
         process = runtime.Process.from_address(self.image + IMAGE.symbols["ug_own_process"])
-        process.threads, process.channel = self.put(table), self.put(bytes(8))
+        process.threads = self.put(table)
 
     def deliver(self):
         ring = ctypes.addressof(self.thread) + 4096 + runtime.THREAD_SCRATCH_SIZE

@@ -160,7 +160,7 @@ def check_random_snippets(seeds):
         rig, choose, source = Rig(is_live=bool(seed % 2)), random.Random(seed), Writer(seed).source()
         out, real = Array(32), Variable(0.0)
         hook = define(source, out=out, real=real)
-        code = translate(hook, Site("entry"), rig)
+        code, _ = translate(hook, Site("entry"), rig)
         for step in PASSES:
             verify(code := step(code))
         address = rig.load(hook)

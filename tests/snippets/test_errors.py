@@ -18,7 +18,7 @@ SIGNATURE = Signature(
         ("point", Pointer(POINT)),
         ("copy", POINT),
         ("other", Pointer(DOUBLE)),
-        ("wide", Opaque("long double", 16)),
+        ("wide", Opaque("__m128", 16)),
     ),
 )
 HELPERS = """
@@ -98,7 +98,7 @@ WHEN_INSERTED = {
     "x = call.args[n]": "the index of an argument must be a constant integer",
     "x = call.args[5]": "there is no argument 5: use an index from 0 to 4",
     "x = call.args.pont": "no parameter `pont`: did you mean point?",
-    "x = call.args.wide": "the type long double is in the way",
+    "x = call.args.wide": "the type __m128 is in the way",
     "x = call.args.copy + 1": "struct point, not a number",
     "call.args.copy.left = 1": "passed in registers, and cannot be assigned",
     "x = call.args.point.lft": "struct point has no field `lft`: did you mean left?",
@@ -106,6 +106,7 @@ WHEN_INSERTED = {
     "ug.address_of(n)": "a number has no address",
     "x = call.registers.eax": "there is no register `eax`: use one of rax",
     "x = n.left": 'give it a type with ug.cast("struct name *", value)',
+    "x = ug.target.unsized[1]": "the size of an element is not known",
     "x = n[0]": "what this number points to is not known",
     "ug.cast('struct nope *', n)": "the type `struct nope` is unknown: build the program with -g",
     "ug.cast('struct point', n)": 'cast to a pointer: ug.cast("struct point *", address)',
@@ -144,6 +145,7 @@ def refusal(hook, kind="entry", is_live=True, **site):
     rig.types["struct point"] = POINT
     rig.symbols["puts"] = TargetFunction(0x1000, Signature(SIGNED, (("text", Pointer(None)),)))
     rig.symbols["printf"] = TargetFunction(0x2000)
+    rig.symbols["unsized"] = TargetVariable(0x4000, 8, Pointer(Struct("struct hidden", 0, list)))
     rig.symbols["rows"] = TargetVariable(0x3000, 0, ArrayOf(SIGNED, None))
     with pytest.raises(SnippetError) as caught:
         rig.load(hook, kind, signature=SIGNATURE, **site)
@@ -173,7 +175,7 @@ def test_refused_when_inserted(body, message):
         ("ug.stop()", {"is_live": False}, ":4: ug.stop needs Python, and a rewritten file runs alone"),
         ("ug.emit(print)", {"is_live": False}, ":4: ug.emit needs Python"),
         ("ug.target.puts(n)", {"is_go": True}, ":4: a goroutine's stack is too small to call puts"),
-        (f"ug.emit(print, {'n, ' * 16})", {"is_go": True}, "bytes of stack, and 256 are safe"),
+        (f"ug.emit(print, {'n, ' * 16})", {"is_go": True}, "bytes of stack, and 160 are safe"),
         ("forever(n)", {}, ":8: forever calls itself, and snippets are inlined: write a loop"),
     ],
 )

@@ -4,7 +4,7 @@ import random
 import threading
 
 import pytest
-from hook_rig import Machine, Rig
+from hook_rig import IMAGE, Machine, Rig
 
 from underglass.errors import SnippetError
 from underglass.ir.operations import LOWEST
@@ -45,6 +45,19 @@ def test_updates_are_exact_under_threads():
     assert cells[:] == [10 - total // 2, 10 - total // 2, 10]
     assert sizes.buckets == dict.fromkeys([range(LOWEST, 0), range(1), range(1, 2), range(2, 4)], RUNS)
     assert (sizes.count, sizes.total) == (total, 2 * RUNS)
+
+
+def test_a_thread_that_is_alone_counts_the_same():
+    rig, count, sizes = Rig(), Counter(), Histogram()
+    rig.memory[IMAGE.symbols["ug_snippet_alone"]] = 1
+
+    @snippet
+    def hook(call):
+        count.add(call.args[0])
+        sizes.add(call.args[0])
+
+    assert Machine.make(5).run(rig.load(hook), times=3) == {}
+    assert (count.value, sizes.buckets, sizes.total) == (15, {range(4, 8): 3}, 15)
 
 
 def test_a_map_loses_nothing_while_threads_add_and_remove_the_same_keys():

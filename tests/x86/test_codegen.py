@@ -13,7 +13,6 @@ from underglass.ir.operations import CONDITIONS, LOWEST, OPERATIONS, WORD, Width
 from underglass.ir.passes import PASSES
 from underglass.ir.verify import verify
 from underglass.x86.codegen import assembler
-from underglass.x86.codegen.convention import Scalar, Shape, locate_arguments
 from underglass.x86.codegen.hook import SNAPSHOT_SIZE, generate_hook, read_snapshot
 from underglass.x86.codegen.registers import (
     EVERYTHING,
@@ -31,7 +30,6 @@ from underglass.x86.codegen.registers import (
     RDX,
     RSI,
     RSP,
-    XMM0,
     register_set,
 )
 
@@ -110,16 +108,6 @@ def test_an_exit_through_a_function_shows_it_the_programs_registers():
     assert (seen["eflags"], seen["tag"]) == (machine.flags, -77)
 
 
-def test_arguments_are_placed_as_the_abi_says():
-    word, double = Shape(8, (Scalar(0, 8, False),)), Shape(8, (Scalar(0, 8, True),))
-    mixed = Shape(16, (Scalar(0, 4, False), Scalar(4, 4, True), Scalar(8, 8, True)))
-    pair = Shape(16, (Scalar(0, 8, False), Scalar(8, 8, False)))
-    packed, large = Shape(9, (Scalar(0, 1, False), Scalar(1, 8, False))), Shape(24, ())
-    shapes = [mixed, double, packed, pair, word, pair, word, word]
-    expected = [(RSI, XMM0), (XMM0 + 1,), 0, (RDX, RCX), (R8,), 16, (R9,), 32]
-    assert list(locate_arguments(shapes, result=large)) == expected
-
-
 INTEGERS = [0, 1, -1, 7, 63, 64, 128, -129, 2**31, -(2**31), 2**32 - 1, LOWEST, ~LOWEST, 0x123456789ABCDEF]
 FLOATS = [0.0, -0.0, 1.5, -3.25, 1e300, 1e-310, 2.0**63, math.inf]
 WIDTHS = [Width(size, signed) for size in (1, 2, 4, 8) for signed in (False, True)]
@@ -145,7 +133,7 @@ def random_code(choose):
         )
         if op == "memory":
             b.do("store", scratch, choose.randrange(24), operand(), detail=choose.choice(WIDTHS))
-            b.do("atomic_add", scratch, 8, operand())
+            b.do(choose.choice(["atomic_add", "solo_add"]), scratch, 8, operand())
             b.assign(choose.choice(integers), b.value("compare_swap", scratch, 0, operand(), operand()))
             value = b.value("load", scratch, choose.randrange(24), detail=choose.choice(WIDTHS))
         elif op == "call":

@@ -72,7 +72,7 @@ def _perform(op: str, arguments: list[Any], detail: Any, machine: Machine) -> in
             return machine.load(base + offset, detail)
         case "store", [base, offset, number]:
             machine.store(base + offset, number, detail)
-        case "atomic_add", [base, offset, number]:
+        case "atomic_add" | "solo_add", [base, offset, number]:
             machine.store(base + offset, machine.load(base + offset) + number)
         case "compare_swap", [base, offset, expected, new]:
             found = machine.load(base + offset)

@@ -122,6 +122,7 @@ OPERATIONS: dict[str, Operation] = {
     "load": Operation("ii", INT),
     "store": Operation("iii", None, effect=True),
     "atomic_add": Operation("iii", None, effect=True),
+    "solo_add": Operation("iii", None, effect=True),  # one step for this thread, but not for others
     "compare_swap": Operation("iiii", INT, effect=True),  # expected, new; gives what was there
     # A function that uses integer registers only: its address, then up to six arguments.
     "call": Operation(None, INT, effect=True),

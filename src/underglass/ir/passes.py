@@ -73,15 +73,25 @@ def remove_unreachable(code: Code) -> Code:
     for instruction, is_reached in zip(code, reached, strict=True):
         if not is_reached:
             continue
-        if instruction.op == "label" and kept and kept[-1].op == "jump":
-            if kept[-1].label == instruction.label:
-                kept.pop()
-            elif len(kept) > 1 and kept[-2].op == "branch" and kept[-2].label == instruction.label:
-                jump = kept.pop()
-                kept[-1] = kept[-1]._replace(detail=OPPOSITE[kept[-1].detail], label=jump.label)
+        if instruction.op == "label":
+            _fall_through(kept, instruction.label)
         kept.append(instruction)
     named = {instruction.label for instruction in kept if instruction.op != "label"}
     return [instruction for instruction in kept if instruction.op != "label" or instruction.label in named]
+
+
+def _fall_through(code: Code, label: int) -> None:
+    """`label` comes next. Drop a jump to it, or turn round a branch to it that only skips a jump."""
+    last = len(code) - 1
+    while last >= 0 and code[last].op == "label":
+        last -= 1
+    if last < 0 or code[last].op != "jump":
+        return
+    if code[last].label == label:
+        del code[last]
+    elif last and code[last - 1].op == "branch" and code[last - 1].label == label and last == len(code) - 1:
+        jump = code.pop()
+        code[-1] = code[-1]._replace(detail=OPPOSITE[code[-1].detail], label=jump.label)
 
 
 def remove_unused(code: Code) -> Code:

@@ -4,7 +4,7 @@ from underglass.ir.code import Code, Instruction, Temp, type_of
 from underglass.ir.liveness import liveness
 from underglass.ir.operations import CONDITIONS, ENDS_FLOW, INT, OPERATIONS, Width, wrap
 
-_MEMORY = {"load", "store", "atomic_add", "compare_swap"}
+_MEMORY = {"load", "store", "atomic_add", "solo_add", "compare_swap"}
 
 
 class InvalidCode(Exception):

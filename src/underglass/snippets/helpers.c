@@ -9,6 +9,10 @@
 #define CHUNK 64
 #define MOST_CALLERS 1024
 
+/* The controller may set this while just one thread, of any process, can reach the snippets' state.
+ * Counters and histograms then take no lock. */
+uint64_t ug_snippet_alone;
+
 static uint64_t smaller(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

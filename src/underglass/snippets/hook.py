@@ -14,14 +14,15 @@ from underglass.snippets.target import Site, Target
 from underglass.x86.codegen.hook import MachineCode, generate_hook
 
 # Go promises 800 bytes below a function's frame. The trampoline and the helpers need most of them.
-_LARGEST_GO_FRAME = 256
-_LARGEST_FRAME = 4096  # more might step over a stack's guard page
+_LARGEST_GO_FRAME = 160
+_LARGEST_FRAME = 1024  # with the vector state of a call, still under a page: no guard page is stepped over
 
 
 class Hook(NamedTuple):
     """One snippet's code. It serves every point with an equal Site, each with a tag of its own."""
 
     machine_code: MachineCode
+    uses_signature: bool  # if not, it also serves sites that differ only in their signature
 
     @property
     def size(self) -> int:
@@ -55,9 +56,9 @@ def compile_hook(snippet: Snippet, site: Site, target: Target) -> Hook:
     if not isinstance(snippet, Snippet):
         name = getattr(snippet, "__name__", repr(snippet))
         raise SnippetError(f"{name} is not a snippet: put @ug.snippet above its `def`")
-    code = optimize(translate(snippet, site, target))
+    code, uses_signature = translate(snippet, site, target)
     live = site.live | visible_registers(site.is_go)
-    machine_code = generate_hook(code, site.skipped, live, relative=not target.is_live)
+    machine_code = generate_hook(optimize(code), site.skipped, live, relative=not target.is_live)
     largest = _LARGEST_GO_FRAME if site.is_go else _LARGEST_FRAME
     if machine_code.frame_size > largest:
         raise snippet._error(
@@ -65,4 +66,4 @@ def compile_hook(snippet: Snippet, site: Site, target: Target) -> Hook:
             f"{snippet.__name__} needs {machine_code.frame_size} bytes of stack, and {largest} are safe: "
             "use fewer variables, or emit fewer values",
         )
-    return Hook(machine_code)
+    return Hook(machine_code, uses_signature)

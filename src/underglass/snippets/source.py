@@ -3,8 +3,9 @@
 import ast
 import builtins
 import linecache
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
@@ -126,13 +127,11 @@ def snippet(function: Callable[..., Any]) -> Snippet:
         )
 
     def names() -> Mapping[str, Any]:
-        visible = vars(builtins) | function.__globals__
+        enclosed = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                visible[name] = cell.cell_contents
-            except ValueError:  # not assigned yet
-                visible.pop(name, None)
-        return visible
+            with suppress(ValueError):  # not assigned yet
+                enclosed[name] = cell.cell_contents
+        return ChainMap(enclosed, function.__globals__, vars(builtins))
 
     return Snippet(definition, code.co_filename, names, function.__defaults__ or ())
 

@@ -1,6 +1,6 @@
 """What the compiler must be told about the program, and about the place where a snippet goes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, Protocol
 
 from underglass.runtime.layouts import HOOK_DEPTH
@@ -46,7 +46,7 @@ class Site(NamedTuple):
     """A point. "exit" is at a `ret`; the two kinds for calls lie on either side of a `call` instruction."""
 
     kind: Literal["entry", "exit", "before_call", "after_call", "other"]
-    signature: Signature | None = None
+    signature: Signature | Callable[[], Signature | None] | None = None  # called only if a snippet needs it
     live: int = EVERYTHING
     is_go: bool = False  # Go's registers, and a small stack
     skipped: int = HOOK_DEPTH  # how far the trampoline lowers rsp before it pushes the tag

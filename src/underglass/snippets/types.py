@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Integer(NamedTuple):
@@ -28,6 +28,7 @@ class Opaque(NamedTuple):
 
     name: str
     size: int
+    passed_as: Literal["integer", "float"] | None = None  # None if the calling convention is not known
 
 
 class Field(NamedTuple):
@@ -64,10 +65,10 @@ class Struct:
         return inherited | {field.name: field for field in self.fields if field.name}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Struct) and (self.name, self.size) == (other.name, other.size)
+        return isinstance(other, Struct) and self.name == other.name and self.size == other.size
 
     def __hash__(self) -> int:
-        return hash((self.name, self.size))
+        return hash(self.name)
 
 
 Type = Integer | Float | Pointer | ArrayOf | Struct | Opaque
@@ -77,6 +78,7 @@ class Signature(NamedTuple):
     result: Type | None  # None for void
     parameters: tuple[tuple[str, Type], ...]
     variadic: bool = False
+    result_in_memory: bool = False  # whatever its size, as for a C++ class that is not trivial to copy
 
 
 SIGNED = Integer(8, True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from underglass.ir.code import Buffer
+from underglass.ir.operations import WORD
 from underglass.snippets.compiler.arithmetic import Number
 from underglass.snippets.compiler.context import Address, Context, Refusal, suggest
 from underglass.snippets.compiler.values import (
@@ -12,7 +14,6 @@ from underglass.snippets.compiler.values import (
     Value,
     constant,
     is_literal,
-    place_in,
 )
 from underglass.snippets.types import (
     DOUBLE,
@@ -20,14 +21,18 @@ from underglass.snippets.types import (
     UNSIGNED,
     ArrayOf,
     Float,
+    Integer,
     Opaque,
+    Pointer,
     Signature,
     Struct,
     Type,
     size_of,
 )
+from underglass.x86 import abi
+from underglass.x86.abi import Scalar
 from underglass.x86.codegen import convention
-from underglass.x86.codegen.convention import Convention, Scalar, Shape
+from underglass.x86.codegen.convention import Convention, register_of
 from underglass.x86.codegen.registers import GENERAL_NAMES, RSP, TAG, register_set
 
 _MOST_ARGUMENTS = 127  # as many as C promises
@@ -47,7 +52,7 @@ def visible_registers(is_go: bool) -> int:
 
 
 def _scalars(type: Type, offset: int) -> Iterator[Scalar]:
-    if isinstance(type, Opaque):
+    if isinstance(type, Opaque) and not type.passed_as:
         raise Refusal(
             f"a value of the type {type.name} is in the way, so this cannot be found: use call.registers"
         )
@@ -62,17 +67,39 @@ def _scalars(type: Type, offset: int) -> Iterator[Scalar]:
         for index in range(type.length or 0):
             yield from _scalars(type.element, offset + index * size_of(type.element))
     else:
-        yield Scalar(offset, size_of(type), isinstance(type, Float))
+        is_float = isinstance(type, Float) or (isinstance(type, Opaque) and type.passed_as == "float")
+        yield Scalar(offset, size_of(type), is_float)
 
 
-def _shape(type: Type) -> Shape:
-    if isinstance(type, Struct) and type.size > convention.LARGEST_IN_REGISTERS:
-        return Shape(type.size, (), type.alignment)
-    return Shape(size_of(type), tuple(_scalars(type, 0)))
+def _shape(type: Type) -> abi.Shape:
+    size, scalars = size_of(type), _scalars(type, 0)
+    if isinstance(type, Struct):
+        return abi.classify(size, type.alignment, scalars)
+    return abi.classify(size, max(size, 1), list(scalars))
 
 
-def _signature(context: Context) -> Signature | None:
-    return None if context.site.is_go else context.site.signature
+def _result_shape(signature: Signature) -> abi.Shape:
+    if signature.result_in_memory:
+        return abi.Shape(0, 8, abi.IN_MEMORY)
+    return _shape(signature.result or SIGNED)
+
+
+def _at(context: Context, place: abi.Place, type: Type) -> Value:
+    source, offset = place.words[0] if place.words else abi.Word("nowhere")
+    if source in ("stack", "stack address"):
+        return _on_stack(context, _ARGUMENTS_AT[context.site.kind] + offset, type)
+    registers = list(map(register_of, place.words))
+    if place.indirect:
+        return Memory(context, Address(context.value("get", detail=registers[0])), type)
+    if any(word.source == "fxsave" and register_of(word) is None for word in place.words):
+        raise Refusal("this is in an x87 register, which a snippet cannot reach")
+    if isinstance(type, Integer | Float | Pointer) and registers[0] is not None:
+        return Register(context, registers[0], type)
+    copy = context.value("buffer", detail=Buffer(8 * len(registers)))
+    for index, register in enumerate(registers):
+        if register is not None:
+            context.do("store", copy, 8 * index, context.value("get", detail=register), detail=WORD)
+    return Memory(context, Address(copy, trusted=True), type, writable=False)
 
 
 def _on_stack(context: Context, offset: int, type: Type) -> Value:
@@ -99,7 +126,7 @@ class Arguments(Value):
                 "arguments are known only at a function's entry: keep them from there in a ug.HashMap, "
                 "under call.stack_pointer"
             )
-        self._signature = _signature(context) or Signature(None, (), variadic=True)
+        self._signature = context.signature() or Signature(None, (), variadic=True)
 
     def attribute(self, name: str) -> Value:
         names = [name for name, _ in self._signature.parameters]
@@ -113,18 +140,17 @@ class Arguments(Value):
     def item(self, index: Value) -> Value:
         if is_literal(index):
             return self.attribute(constant(index, str, "the name of a parameter"))
-        context, (result, parameters, variadic) = self.context, self._signature
+        context, (_, parameters, variadic, _) = self.context, self._signature
         integers = convention_of(context.site.is_go).integer_arguments
         count = len(integers) if context.site.is_go else _MOST_ARGUMENTS if variadic else len(parameters)
         position = _position(index, count)
         if context.site.is_go:
             return Register(context, integers[position], SIGNED)
         types = ([type for _, type in parameters] + [SIGNED] * (position + 1))[: position + 1]
-        returned = _shape(result) if isinstance(result, Struct) else None
-        *_, location = convention.locate_arguments(map(_shape, types), returned)
-        if isinstance(location, int):
-            return _on_stack(context, _ARGUMENTS_AT[context.site.kind] + location, types[-1])
-        return place_in(context, location, types[-1])
+        call = abi.Call()
+        call.result(_result_shape(self._signature))
+        *_, place = (call.argument(_shape(type)) for type in types)
+        return _at(context, place, types[-1])
 
 
 class FloatArguments(Arguments):
@@ -156,14 +182,10 @@ class Registers(Value):
 def _result(context: Context, untyped: Type | None = None) -> Value:
     if context.site.kind not in _HAS_RESULT:
         raise Refusal("the result is known only at a function's exit: insert this snippet there")
-    signature = _signature(context)
-    type = untyped or (signature.result if signature else SIGNED)
-    if type is None:
+    signature = Signature(untyped, ()) if untyped else context.signature() or Signature(SIGNED, ())
+    if signature.result is None:
         raise Refusal("the function returns nothing: for its registers, use call.registers")
-    registers = convention.locate_result(_shape(type))
-    if registers is None:
-        return Memory(context, Address(context.value("get", detail=convention.C.integer_results[0])), type)
-    return place_in(context, registers, type)
+    return _at(context, abi.Call().result(_result_shape(signature)), signature.result)
 
 
 def _stack_pointer(context: Context) -> Value:

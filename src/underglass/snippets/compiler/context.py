@@ -11,6 +11,7 @@ from underglass.snippets.source import Snippet
 from underglass.snippets.state import State
 from underglass.snippets.storage import Failure
 from underglass.snippets.target import Site, Target
+from underglass.snippets.types import Signature
 
 _REASONS = {
     layouts.BAD_ADDRESS: "bad address",
@@ -66,9 +67,16 @@ class Context(Builder):
         self.end = self.label()
         self.stopping = self.copy(0)
         self.can_stop = False
+        self.uses_signature = False
         self.word = Buffer(8)  # for a helper's second result
         self.foreign_call = Buffer(layouts.ForeignCall.SIZE)
         self._failures: dict[str, int] = {}
+
+    def signature(self) -> Signature | None:
+        """Of the function at the site. Go's types are not used, since its convention is another."""
+        self.uses_signature = True
+        known = None if self.site.is_go else self.site.signature
+        return known() if callable(known) else known
 
     def symbol(self, symbol: Symbol) -> Operand:
         return self.value("address", detail=symbol)

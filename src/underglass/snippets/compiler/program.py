@@ -95,7 +95,7 @@ class ForeignFunction(Value):
             raise Refusal(f"a goroutine's stack is too small to call {name}: use ug.emit, and act in Python")
         if keywords:
             raise Refusal(f"{name} takes its arguments by position: leave the names out")
-        result, parameters, variadic = self._symbol.signature or Signature(SIGNED, (), variadic=True)
+        result, parameters, variadic, _ = self._symbol.signature or Signature(SIGNED, (), variadic=True)
         if len(arguments) < len(parameters) or (len(arguments) > len(parameters) and not variadic):
             raise Refusal(f"{name} takes {len(parameters)} argument(s), not {len(arguments)}")
         returned = scalar(result, f"the result of {name}") if result else None

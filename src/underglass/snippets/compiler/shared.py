@@ -83,22 +83,37 @@ class Shared(Value):
         raise self._misuse()
 
 
+def _count(context: Context, start: Operand, *amounts: tuple[Operand, int, Operand]) -> None:
+    """Add to words that only snippets write, each at `start` plus two offsets. A lock is most of the cost."""
+    locked, done = context.label(), context.label()
+    rows = [(context.value("add", start, offset), *rest) for offset, *rest in amounts]
+    if context.target.is_live:
+        context.branch(
+            context.value("load", context.symbol("ug_snippet_alone"), 0, detail=WORD), "eq", 0, locked
+        )
+        for row in rows:
+            context.do("solo_add", *row)
+        context.jump(done)
+    context.place(locked)
+    for row in rows:
+        context.do("atomic_add", *row)
+    context.place(done)
+
+
 class CounterValue(Shared):
     usage = "{0}.add(1), or read {0}.value"
 
     def attribute(self, name: str) -> Value:
-        word = Word(self.context, self._start, SIGNED)
         if name == "add":
-            return Function(self.context, name, lambda amount=None: word.update("+", _or_one(amount)))
+            return Function(self.context, name, self._add)
         if name == "value":
-            value = word.loaded()
+            value = Word(self.context, self._start, SIGNED).loaded()
             value.what = "the value of a ug.Counter, unlike that of a ug.Variable,"
             return value
         raise self._misuse()
 
-
-def _or_one(amount: Value | None) -> Number:
-    return amount.number() if amount else Number(1)
+    def _add(self, amount: Value | None = None) -> None:
+        _count(self.context, self._start(), (0, 0, integer(amount.number(), "the amount") if amount else 1))
 
 
 class VariableValue(Shared):
@@ -134,9 +149,7 @@ class HistogramValue(Shared):
     def _add(self, value: Value) -> None:
         context, number = self.context, integer(value.number(), "a value in a histogram")
         offset = context.value("shl", context.value("bit_length", number), 3)
-        start = self._start()
-        context.do("atomic_add", context.value("add", start, offset), 0, 1)
-        context.do("atomic_add", start, 8 * state.Histogram._TOTAL, number)
+        _count(context, self._start(), (offset, 0, 1), (0, 8 * state.Histogram._TOTAL, number))
 
 
 class HashMapValue(Shared):

@@ -49,7 +49,8 @@ class _Whole:
         self.if_unset: dict[int, str] = {}  # by temporary: the error if it may be read before it is assigned
 
 
-def translate(snippet: Snippet, site: Site, target: Target) -> Code:
+def translate(snippet: Snippet, site: Site, target: Target) -> tuple[Code, bool]:
+    """The code, and whether it depends on the signature of the site."""
     signed: set[tuple[Snippet, str]] = set()
     while True:
         context, whole = Context(snippet, site, target), _Whole(signed)
@@ -72,7 +73,7 @@ def translate(snippet: Snippet, site: Site, target: Target) -> Code:
         for number, message in whole.if_unset.items():
             if unset >> number & 1:
                 raise SnippetError(message)
-        return code
+        return code, context.uses_signature
 
 
 class _Body(Expressions):
@@ -153,7 +154,8 @@ class _Body(Expressions):
 
     def _name_in_expression(self, name: str) -> Value:
         context = self.context
-        parameters = dict(context.site.signature.parameters) if context.site.signature else {}
+        signature = context.signature()
+        parameters = dict(signature.parameters) if signature else {}
         if name in parameters:
             return call.Arguments(context).attribute(name)
         if name in call.ATTRIBUTES:

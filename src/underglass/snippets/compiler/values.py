@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from underglass.ir.code import Buffer, Operand
+from underglass.ir.code import Operand
 from underglass.ir.operations import LOWEST, MASK, Width, wrap
 from underglass.snippets.compiler import arithmetic
 from underglass.snippets.compiler.arithmetic import Number, NumberType, integer, scalar
@@ -15,7 +15,6 @@ from underglass.snippets.types import (
     UNSIGNED,
     ArrayOf,
     Field,
-    Float,
     Integer,
     Pointer,
     Struct,
@@ -280,6 +279,8 @@ class Memory(Place):
             return Computed(self.context, self.number()).item(index)
         element, length = self._type
         position = integer(index.number(), "an index")
+        if position != 0 and not size_of(element):
+            raise Refusal("the size of an element is not known: add bytes to the address, and use ug.cast")
         # C often declares a trailing array of any length as one of 0 or 1.
         is_bounded = length is not None and length > 1
         if length and is_bounded:
@@ -387,13 +388,3 @@ class Text(Value):
         return Function(
             self.context, name, lambda part: Number(self._test(helper, literal(part, "the argument") + end))
         )
-
-
-def place_in(context: Context, registers: tuple[int, ...], type: Type) -> Value:
-    """A value that is passed in registers."""
-    if isinstance(type, Integer | Float | Pointer):
-        return Register(context, registers[0], type)
-    copy = context.value("buffer", detail=Buffer(max(size_of(type), 8 * len(registers))))
-    for index, register in enumerate(registers):
-        context.do("store", copy, 8 * index, context.value("get", detail=register), detail=Width(8))
-    return Memory(context, Address(copy, trusted=True), type, writable=False)

@@ -355,12 +355,13 @@ class Emitter(ABC):
             self.faults.append((len(self.asm.code), instruction.label))
         self.asm.encode(opcode, source, memory, rex, prefix)
 
-    def _atomic_add(self, instruction: Instruction) -> None:
+    def _add_to_memory(self, instruction: Instruction) -> None:
         memory, amount = self._memory(instruction), instruction.arguments[2]
+        prefix = LOCK if instruction.op == "atomic_add" else b""
         if isinstance(amount, int) and fits32(amount):
-            self.asm.arithmetic_constant(x86.ADD, memory, amount, LOCK)
+            self.asm.arithmetic_constant(x86.ADD, memory, amount, prefix)
         else:
-            self.asm.encode(b"\x01", self._in_register(amount, 1), memory, WIDE, LOCK)
+            self.asm.encode(b"\x01", self._in_register(amount, 1), memory, WIDE, prefix)
 
     def _compare_swap(self, instruction: Instruction) -> None:
         base, offset, expected, new = instruction.arguments
@@ -430,7 +431,7 @@ _RULES: dict[str, Callable[[Emitter, Instruction], None]] = {
         Emitter._put: "put",
         Emitter._load: "load",
         Emitter._store: "store",
-        Emitter._atomic_add: "atomic_add",
+        Emitter._add_to_memory: "atomic_add solo_add",
         Emitter._compare_swap: "compare_swap",
         Emitter._call: "call",
         Emitter._label: "label",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from underglass.errors import PatchError
 from underglass.ir.code import Code
-from underglass.x86.codegen.assembler import NARROW, Assembler, Memory, fits32
+from underglass.x86.codegen.assembler import AND, CMP, NARROW, Assembler, Memory, fits32
 from underglass.x86.codegen.emitter import FLOAT_OPERATIONS, Emitter
 from underglass.x86.codegen.registers import (
     EVERYTHING,
@@ -25,6 +25,7 @@ from underglass.x86.codegen.registers import (
 
 _USABLE = [register for register in range(16) if register != RSP]
 _DEFAULT_MXCSR = 0x1F80  # round to nearest, and mask every exception
+_MXCSR_FLAGS = 0x3F
 _EPILOGUE = -1  # a label
 # What an exit through a function shows it: the general registers but rsp, flags, return address and tag.
 _SNAPSHOT = struct.Struct(f"<{len(_USABLE) + 2}Qq")
@@ -94,7 +95,7 @@ class _HookEmitter(Emitter):
         self.emit()
         keeps_flags = bool(self.clobbered & self.live & 1 << FLAGS)
         uses_floats = any(instruction.op in FLOAT_OPERATIONS for instruction in self._code)
-        if keeps_flags:
+        if keeps_flags or uses_floats:
             self.clobbered |= 1 << RAX
         restored = self.clobbered & self.live | self._assigned
         for register in range(FLAGS):
@@ -148,11 +149,16 @@ class _HookEmitter(Emitter):
             asm.code += b"\x9f\x0f\x90\xc0"  # lahf; seto al: several times as fast as pushfq and popfq
             asm.move(flags, RAX)
         if mxcsr:
-            ours = (RSP, mxcsr[1] + 4)
+            # Changing MXCSR stalls the processor, so leave it if only its exception flags differ.
             asm.encode(b"\x0f\xae", 3, mxcsr, NARROW)  # stmxcsr
-            asm.encode(b"\xc7", 0, ours, NARROW)
-            asm.code += _DEFAULT_MXCSR.to_bytes(4, "little")
-            asm.encode(b"\x0f\xae", 2, ours, NARROW)  # ldmxcsr
+            asm.encode(b"\x8b", RAX, mxcsr, NARROW)
+            asm.arithmetic_constant(AND, RAX, ~_MXCSR_FLAGS)
+            asm.arithmetic_constant(CMP, RAX, _DEFAULT_MXCSR)
+            change, ours = Assembler(), (RSP, mxcsr[1] + 4)
+            change.encode(b"\xc7", 0, ours, NARROW)
+            change.code += _DEFAULT_MXCSR.to_bytes(4, "little")
+            change.encode(b"\x0f\xae", 2, ours, NARROW)  # ldmxcsr
+            asm.code += bytes((0x74, len(change.code))) + change.code  # je over
         return asm.code
 
     def _leave(self, restored: int, flags: Memory | None, mxcsr: Memory | None) -> None:
