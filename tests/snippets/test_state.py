@@ -1,5 +1,6 @@
 import json
 import mmap
+import os
 import random
 import threading
 
@@ -12,14 +13,21 @@ from underglass.snippets.source import snippet
 from underglass.snippets.state import Array, Counter, HashMap, Histogram, Variable
 from underglass.snippets.storage import Placement, Storage
 
-THREADS, RUNS = 4, 50_000
+THREADS, RUNS = 4, 250_000
 
 
-def run_in_threads(hook, rig=None):
+def run_in_threads(hook):
     """The first argument is the thread's number."""
-    rig = rig or Rig()
+    rig, together, cores = Rig(), threading.Barrier(THREADS), sorted(os.sched_getaffinity(0))
     address = rig.load(hook)
-    threads = [threading.Thread(target=Machine.make(n).run, args=(address, RUNS)) for n in range(THREADS)]
+
+    def work(number):
+        os.sched_setaffinity(0, [cores[number % len(cores)]])  # else they may share one, and never race
+        machine = Machine.make(number)
+        together.wait()
+        machine.run(address, RUNS)
+
+    threads = [threading.Thread(target=work, args=(number,)) for number in range(THREADS)]
     for thread in threads:
         thread.start()
     for thread in threads:
