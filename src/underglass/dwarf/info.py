@@ -166,9 +166,10 @@ class DebugInfo:
             ]
         with skipping(f"the functions of {unit}"):
             full = self._full(unit)
-            for position, _, name, file, line, column in full.part.reader.frames(full.offset, request):
+            frames = full.part.reader.frames(full.offset, request)
+            for position, _, name, file, line, column, discriminator in frames:
                 stacks[position].append(Frame(name, *places[position]))
-                places[position] = (None if paths is None else paths[file], line, column, 0)
+                places[position] = (None if paths is None else paths[file], line, column, discriminator)
         for stack, place in zip(stacks, places, strict=True):
             if not stack and place is not _NOWHERE:
                 stack.append(Frame(None, *place))

@@ -22,11 +22,12 @@ _OFFSET_BITS = 40
 _SMALLEST_BATCH = 1 << 17  # bytes of entries
 _MOST_BATCHES = 256
 _WORTH_CACHING = 1 << 23
+_PIECE = 1 << 21  # bytes that one thread hashes at a time
 
 
 class NameIndex:
     def __init__(self, parts: list[Part], jobs: int) -> None:
-        keys = {part: _cache_key(part) for part in parts if part.size >= _WORTH_CACHING}
+        keys = {part: _cache_key(part, jobs) for part in parts if part.size >= _WORTH_CACHING}
         runs = {part: found for part, key in keys.items() if (found := _load(key)) is not None}
         pending = {part: _batches(part) for part in parts if part not in runs}
         batches = [batch for listed in pending.values() for batch in listed]
@@ -88,12 +89,14 @@ def _index(units: tuple[Unit, ...]) -> tuple[list[memoryview], bool]:
         return runs, False
 
 
-def _cache_key(part: Part) -> str:
+def _cache_key(part: Part, jobs: int) -> str:
     from underglass import cache
 
     sources = [part, part.supplement] if part.supplement else [part]
     names = ("info", "abbrev", "str", "line_str", "str_offsets")
-    return cache.key(_FORMAT, *(source.sections[name].content for source in sources for name in names))
+    contents = [source.sections[name].content for source in sources for name in names]
+    pieces = [each[start : start + _PIECE] for each in contents for start in range(0, len(each) + 1, _PIECE)]
+    return cache.key(_FORMAT, "".join(parallel_map(cache.key, pieces, jobs)).encode())
 
 
 def _store(key: str, runs: list[memoryview]) -> None:

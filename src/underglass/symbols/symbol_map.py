@@ -9,7 +9,8 @@ from underglass.elf.structures import Symbol
 from underglass.elf.symbols import dynamic_symbols, static_symbols
 
 _PLACED_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC, elf.STT_OBJECT, elf.STT_NOTYPE)
-_SHN_ABS = 0xFFF1
+_NOT_PLACED = (elf.SHN_UNDEF, 0xFFF1)  # and SHN_ABS
+_STT_FILE = 4
 
 
 class SymbolMap:
@@ -33,35 +34,51 @@ class SymbolMap:
         return self._file.data.find(b"\0_Z", names.file_offset, names.file_offset + names.size) >= 0
 
     @lazy
+    def _rows(self) -> memoryview:
+        return (
+            whole_rows(self._file.section_data(self._section), elf.SYMBOL)
+            if self._section
+            else memoryview(b"")
+        )
+
+    @lazy
+    def _infos(self) -> bytes:
+        """st_info of each symbol."""
+        return bytes(self._rows[4 :: elf.SYMBOL.size])
+
+    @lazy
     def _sorted(self) -> tuple[list[int], list[int]]:
         """The address of each symbol, and the symbols' numbers in the order of those."""
-        if self._section:
-            addresses = (
-                whole_rows(self._file.section_data(self._section), elf.SYMBOL).cast("Q")[1::3].tolist()
-            )
+        if self._rows:
+            addresses = self._rows.cast("Q")[1::3].tolist()
         else:
             addresses = [symbol.link_address for symbol in self.table]
         return addresses, sorted(
             filter(addresses.__getitem__, range(len(addresses))), key=addresses.__getitem__
         )
 
-    def at(self, link_address: int) -> Symbol | None:
-        """The symbol that covers an address. Of aliases, the one with the fewest leading underscores."""
+    def at(self, link_address: int) -> tuple[Symbol, str | None] | None:
+        """The symbol that covers an address and, if it is local, the name of its source file.
+
+        Of aliases, the one with the fewest leading underscores is chosen.
+        """
         addresses, order = self._sorted
-        nearest: list[Symbol] = []
+        nearest: list[tuple[Symbol, int]] = []
         for position in reversed(range(bisect_right(order, link_address, key=addresses.__getitem__))):
-            if nearest and addresses[order[position]] != nearest[0].link_address:
+            number = order[position]
+            if nearest and addresses[number] != nearest[0][0].link_address:
                 break
-            symbol = self.table[order[position]]
-            if (
-                symbol.name
-                and symbol.type in _PLACED_TYPES
-                and symbol.section_index not in (elf.SHN_UNDEF, _SHN_ABS)
-            ):
-                nearest.append(symbol)
-        sized = [symbol for symbol in nearest if symbol.size]
-        covering = [symbol for symbol in sized or nearest if link_address < self._end(symbol)]
-        return min(covering, key=_obscurity, default=None)
+            symbol = self.table[number]
+            if symbol.name and symbol.type in _PLACED_TYPES and symbol.section_index not in _NOT_PLACED:
+                nearest.append((symbol, number))
+        sized = [each for each in nearest if each[0].size]
+        covering = [each for each in sized or nearest if link_address < self._end(each[0])]
+        if not covering:
+            return None
+        symbol, number = min(covering, key=lambda each: _obscurity(each[0]))
+        # A file's symbol precedes its local symbols (System V ABI, "Symbol Table").
+        source = self._infos.rfind(_STT_FILE, 0, number) if symbol.binding == elf.STB_LOCAL else -1
+        return symbol, (self.table[source].name or None) if source >= 0 else None
 
     def _end(self, symbol: Symbol) -> int:
         """A label in code, which has no size, reaches to the next symbol or the end of its section."""

@@ -9,6 +9,8 @@ from underglass.errors import DwarfError, ElfError, warn
 from underglass.symbols.debug_files import DEBUG_DIRECTORIES, find_debug_files
 from underglass.symbols.symbol_map import SymbolMap
 
+_UNKNOWN = Frame(None, None, 0, 0, 0)
+
 
 class Symbolizer:
     """For one program or library. Any thread may use it. All addresses are link addresses.
@@ -47,15 +49,15 @@ class Symbolizer:
         return found
 
     def _completed(self, link_address: int, frames: list[Frame]) -> list[Frame]:
-        name = frames[-1].function if frames else None
-        if name and (name.startswith(("_Z", "_R")) or not self.symbols.has_mangled_names):
-            return frames
+        outer = frames[-1] if frames else _UNKNOWN
+        name = outer.function
         # GCC gives no linkage name to a function that is static or in an anonymous namespace.
-        symbol = self.symbols.at(link_address)
-        if symbol and (not name or symbol.name.startswith("_Z")):
-            frames[-1:] = [
-                frames[-1]._replace(function=symbol.name) if frames else Frame(symbol.name, None, 0, 0, 0)
-            ]
+        is_named = name and (name.startswith(("_Z", "_R")) or not self.symbols.has_mangled_names)
+        if not (is_named and outer.path) and (found := self.symbols.at(link_address)):
+            symbol, source = found
+            if not name or (not is_named and symbol.name.startswith("_Z")):
+                name = symbol.name
+            frames[-1:] = [outer._replace(function=name, path=outer.path or source)]
         return frames
 
     @lazy

@@ -63,23 +63,26 @@ static const struct form GNU_FORMS[] = {
 };
 
 static const uint8_t FIELDS[] = {
-    [0x01] = UG_SIBLING,       [0x03] = UG_NAME,         [0x10] = UG_STMT_LIST,
-    [0x11] = UG_LOW_PC,        [0x12] = UG_HIGH_PC,      [0x31] = UG_ORIGIN /* abstract_origin */,
-    [0x3c] = UG_DECLARATION,   [0x55] = UG_RANGE_LIST,   [0x47] = UG_ORIGIN /* specification */,
-    [0x57] = UG_CALL_COLUMN,   [0x58] = UG_CALL_FILE,    [0x59] = UG_CALL_LINE,
-    [0x73] = UG_ADDR_BASE,     [0x6e] = UG_LINKAGE_NAME, [0x72] = UG_STR_OFFSETS_BASE,
+    [0x01] = UG_SIBLING,
+    [0x03] = UG_NAME,
+    [0x10] = UG_STMT_LIST,
+    [0x11] = UG_LOW_PC,
+    [0x12] = UG_HIGH_PC,
+    [0x31] = UG_ORIGIN, /* abstract_origin */
+    [0x3c] = UG_DECLARATION,
+    [0x47] = UG_ORIGIN, /* specification */
+    [0x55] = UG_RANGE_LIST,
+    [0x57] = UG_CALL_COLUMN,
+    [0x58] = UG_CALL_FILE,
+    [0x59] = UG_CALL_LINE,
+    [0x6e] = UG_LINKAGE_NAME,
+    [0x72] = UG_STR_OFFSETS_BASE,
+    [0x73] = UG_ADDR_BASE,
     [0x74] = UG_RNGLISTS_BASE,
+    [0x2007] = UG_LINKAGE_NAME,       /* MIPS_linkage_name */
+    [0x2133] = UG_ADDR_BASE,          /* GNU_addr_base */
+    [0x2136] = UG_CALL_DISCRIMINATOR, /* GNU_discriminator */
 };
-
-static enum ug_field field_of(uint64_t name)
-{
-    enum { DW_AT_MIPS_linkage_name = 0x2007, DW_AT_GNU_addr_base = 0x2133 };
-    if (name < sizeof FIELDS)
-        return FIELDS[name];
-    return name == DW_AT_MIPS_linkage_name ? UG_LINKAGE_NAME
-           : name == DW_AT_GNU_addr_base   ? UG_ADDR_BASE
-                                           : UG_OTHER;
-}
 
 bool ug_describe_form(struct ug_spec *spec, uint64_t form, const struct ug_header *header)
 {
@@ -130,7 +133,7 @@ static struct ug_abbreviation *parse(struct ug_cursor *cursor, const struct ug_h
         if (form == DW_FORM_implicit_const)
             spec->implied = ug_leb(cursor, true);
         spec->name = name;
-        spec->field = field_of(name);
+        spec->field = name < sizeof FIELDS ? FIELDS[name] : UG_OTHER;
         head.fields |= UG_BIT(spec->field);
         head.fixed_size = head.fixed_size < 0 || spec->layout > 16 ? -1 : head.fixed_size + spec->layout;
     }

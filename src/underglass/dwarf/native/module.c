@@ -64,8 +64,8 @@ static PyObject *from_row(const void *record)
 static PyObject *from_frame(const void *record)
 {
     const struct ug_frame *frame = record;
-    return Py_BuildValue("kkNIII", frame->position, frame->offset, text(frame->name), frame->call_file,
-                         frame->call_line, frame->call_column);
+    return Py_BuildValue("kkNIIII", frame->position, frame->offset, text(frame->name), frame->call_file,
+                         frame->call_line, frame->call_column, frame->call_discriminator);
 }
 
 static PyObject *to_list(const void *records, size_t count, size_t size, PyObject *(*convert)(const void *))

@@ -105,6 +105,6 @@ struct ug_frame {
     uint64_t position; /* of its address in the request */
     uint64_t offset;
     struct ug_bytes name; /* the linkage name, if there is one */
-    uint32_t call_file, call_line, call_column;
+    uint32_t call_file, call_line, call_column, call_discriminator;
 };
 ug_query ug_query_frames; /* for each address, the inlined calls from the innermost, then the function */

@@ -6,7 +6,6 @@
 struct scope {
     uint64_t offset;
     uint32_t parent, depth;
-    uint32_t call_file, call_line, call_column;
     bool is_inlined;
 };
 
@@ -57,15 +56,7 @@ static void collect(struct ug_task *task, const struct ug_unit *unit, struct ug_
             range->value = i;
         }
         if (is_inlined ? current != NONE : starts->count > first) {
-            UG_PUSH(task, scopes, struct scope) = (struct scope){
-                offset,
-                current,
-                depth,
-                ug_number(&fields, UG_CALL_FILE, NONE),
-                ug_number(&fields, UG_CALL_LINE, 0),
-                ug_number(&fields, UG_CALL_COLUMN, 0),
-                is_inlined,
-            };
+            UG_PUSH(task, scopes, struct scope) = (struct scope){offset, current, depth, is_inlined};
             if (abbreviation->has_children)
                 current = scopes->count - 1;
         }
@@ -124,11 +115,17 @@ void ug_query_frames(struct ug_task *task, const struct ug_request *request)
             struct ug_cursor cursor = ug_entries(task, unit, scope->offset);
             struct ug_fields fields;
             ug_read_fields(&cursor, unit, ug_entry(&cursor, unit), &fields);
-            struct ug_names names = ug_names(task, unit, &fields);
-            struct ug_bytes name = names.linkage_name.start ? names.linkage_name : names.name;
-            UG_PUSH(task, &task->results, struct ug_frame) = (struct ug_frame){
-                i, scope->offset, name, scope->call_file, scope->call_line, scope->call_column,
+            struct ug_frame frame = {
+                .position = i,
+                .offset = scope->offset,
+                .call_file = ug_number(&fields, UG_CALL_FILE, NONE),
+                .call_line = ug_number(&fields, UG_CALL_LINE, 0),
+                .call_column = ug_number(&fields, UG_CALL_COLUMN, 0),
+                .call_discriminator = ug_number(&fields, UG_CALL_DISCRIMINATOR, 0),
             };
+            struct ug_names names = ug_names(task, unit, &fields);
+            frame.name = names.linkage_name.start ? names.linkage_name : names.name;
+            UG_PUSH(task, &task->results, struct ug_frame) = frame;
             number = scope->is_inlined ? scope->parent : NONE;
         }
     }

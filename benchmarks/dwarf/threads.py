@@ -1,0 +1,88 @@
+"""Measure how indexing scales with threads, and what thread safety costs one thread."""
+
+import ctypes
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from samples import parse_arguments
+
+from underglass import cache
+from underglass.dwarf.sections import SECTIONS, load_sections
+from underglass.elf.file import ElfFile
+from underglass.symbols.debug_files import DebugFiles, find_debug_files
+
+HERE = Path(__file__).parent
+NATIVE = HERE.parents[1] / "src/underglass/dwarf/native"
+
+
+def time_index(files: DebugFiles, jobs: int) -> float:
+    """From open sections to a name index that is in the cache."""
+    with files.open(jobs) as info:
+        for item in cache.items():
+            if item.kind == "names":
+                os.unlink(item.path)
+        start = time.perf_counter()
+        assert info.index
+        return time.perf_counter() - start
+
+
+def scaling(files: DebugFiles, runs: int) -> None:
+    time_index(files, 1)
+    cores = len(os.sched_getaffinity(0))
+    counts = [count for count in (1, 2, 4, 8, 16, 32) if count <= max(cores, 2)]
+    rounds = [[time_index(files, count) for count in counts] for _ in range(runs)]
+    seconds = [statistics.median(each) for each in zip(*rounds, strict=True)]
+    for count, taken in zip(counts, seconds, strict=True):
+        print(f"  index, --jobs {count:<3}{taken * 1000:8.1f} ms  {seconds[0] / taken:5.2f} times")
+    serial = (seconds[-1] / seconds[0] - 1 / counts[-1]) / (1 - 1 / counts[-1])  # Karp and Flatt's measure
+    with files.open() as info:
+        sizes = [unit.end - unit.offset for unit in info.units()]
+    limit = sum(sizes) / max(sizes)
+    predicted = min(1 / (max(serial, 0) + (1 - max(serial, 0)) / 32), limit)
+    print(f"  serial fraction {serial:.1%}; the largest unit is 1/{limit:.0f} of the whole")
+    print(f"  prediction for 32 threads, by Amdahl's law: {predicted:.1f} times")
+
+
+def build(library: Path, *flags: str) -> ctypes.CDLL:
+    sources = [path for path in NATIVE.glob("*.c") if path.name != "module.c"]
+    # Aligned, so that where the two builds happen to put a loop does not count.
+    options = ["-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-falign-functions=64", f"-I{NATIVE}", *flags]
+    subprocess.run(["cc", *options, HERE / "read_all.c", *sources, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
+
+
+def safety(files: DebugFiles, builds: list[ctypes.CDLL], runs: int) -> None:
+    sections = load_sections(files.file, jobs=2)
+    contents = [bytes(sections[name].content) for name in SECTIONS]
+    words = [word for each in contents for word in (0, ctypes.cast(each, ctypes.c_void_p).value, len(each))]
+    table = (ctypes.c_size_t * len(words))(*words)  # of struct ug_section
+
+    def timed(library: ctypes.CDLL) -> float:
+        start = time.thread_time()
+        assert library.read_all(table)
+        return time.thread_time() - start
+
+    safe, plain = builds
+    rounds = [[timed(library) for library in (safe, plain, plain, safe)] for _ in range(runs)]
+    costs = sorted((a + d) / (b + c) - 1 for a, b, c, d in rounds)
+    print(f"  thread safety costs {statistics.median(costs):+.1%} (from {costs[0]:+.1%} to {costs[-1]:+.1%})")
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, runs=9)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(XDG_CACHE_HOME=folder, DEBUGINFOD_URLS="")
+        builds = [build(Path(folder, "safe.so")), build(Path(folder, "plain.so"), f"-I{HERE / 'plain'}")]
+        for path in arguments.files:
+            print(f"\n{path}")
+            files = find_debug_files(ElfFile.open(path))
+            scaling(files, arguments.runs)
+            safety(files, builds, arguments.runs)
+
+
+if __name__ == "__main__":
+    main()
