@@ -114,3 +114,12 @@ def test_bit_fields_make_an_eightbyte_an_integer(spy):
     type = Struct(fields, 16)
     [call] = spy([Prototype(type, (type,))], "SPY(0, same)((T){1, -2, 3});", above)
     assert call.arguments[0] == call.result == {"a": 1, "b": -2, "c": 3}
+
+
+def test_an_inner_union_that_belongs_in_memory_takes_the_outer_one_there(spy):
+    inner = Struct((Field("i", Integer(4, "signed"), 0), Field("l", Float(16), 0)), 16)
+    outer = Struct((Field("wide", Integer(16, "signed"), 0), Field("inner", inner, 0)), 16)
+    above = "typedef union { __int128 wide; union { int i; long double l; } inner; } T;"
+    prototype = Prototype(Integer(4, "hex"), (outer, Integer(4, "signed")))
+    [call] = spy([prototype], "SPY(0, nothing)((T){5}, 6);", above)
+    assert (call.arguments[0]["wide"], call.arguments[1]) == (5, 6)

@@ -24,6 +24,10 @@ class Scalar(NamedTuple):
     is_float: bool = False
 
 
+# Of an aggregate. Every offset is from the start of the outermost one.
+Members = Iterable["Scalar | Members"]
+
+
 class Shape(NamedTuple):
     """All that the convention needs to know of a type."""
 
@@ -52,28 +56,36 @@ INTEGER = Shape(8, 8, ("integer",))
 IN_MEMORY: tuple[Class, ...] = ("memory",)
 
 
-def classify(size: int, alignment: int, scalars: Iterable[Scalar]) -> Shape:
-    """The scalars are not looked at if the size alone puts the value in memory."""
-    if size > LARGEST_IN_REGISTERS:
-        return Shape(size, alignment, IN_MEMORY)
+def classify(size: int, alignment: int, members: Members) -> Shape:
+    """The members are not looked at if the size alone puts the value in memory."""
+    classes = IN_MEMORY if size > LARGEST_IN_REGISTERS else _classes(size, members)
+    return Shape(size, alignment, classes)
+
+
+def _classes(size: int, members: Members) -> tuple[Class, ...]:
+    """Each aggregate is settled before it is merged into the one around it, which matters in a union."""
     classes: list[Class] = ["none"] * -(-size // 8)
-    for offset, width, is_float in scalars:
-        if offset % width or offset + width > size:
-            return Shape(size, alignment, IN_MEMORY)
-        parts: tuple[Class, ...] = ("sse",) if is_float else ("integer",)
-        if width == 16:
-            parts = ("x87", "x87up") if is_float else parts * 2
-        for index, part in enumerate(parts, offset // 8):
+    for member in members:
+        if not isinstance(member, Scalar):
+            first, parts = 0, _classes(size, member)
+        elif member.offset % member.size or member.offset + member.size > size:
+            return IN_MEMORY
+        elif member.size == 16:
+            first, parts = 0, ("x87", "x87up") if member.is_float else ("integer", "integer")
+        else:
+            first, parts = member.offset // 8, ("sse",) if member.is_float else ("integer",)
+        for index, part in enumerate(parts, first):
             classes[index] = _merge(classes[index], part)
-    if "memory" in classes or classes.count("x87") != classes.count("x87up"):
-        return Shape(size, alignment, IN_MEMORY)
-    return Shape(size, alignment, tuple(classes))
+    is_torn = classes.count("x87") != classes.count("x87up")
+    return IN_MEMORY if is_torn or "memory" in classes else tuple(classes)
 
 
 def _merge(one: Class, other: Class) -> Class:
     if one in ("none", other):
         return other
-    return "integer" if "integer" in (one, other) and one != "memory" else "memory"
+    if other == "none":
+        return one
+    return "integer" if "integer" in (one, other) and "memory" not in (one, other) else "memory"
 
 
 class Call:

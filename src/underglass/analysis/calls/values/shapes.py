@@ -1,6 +1,5 @@
 """The sizes and alignments of types, and their shapes under the calling convention."""
 
-from collections.abc import Iterator
 from functools import cache
 
 from underglass.analysis.calls.types import (
@@ -53,7 +52,7 @@ def shape_of(type: Type) -> abi.Shape:
         return abi.INTEGER
     if isinstance(type, Struct) and type.in_memory:
         return abi.Shape(type.size, _alignment(type, 0), abi.IN_MEMORY)
-    return abi.classify(size_of(type), _alignment(type, 0), _scalars(type, 0, 0))
+    return abi.classify(size_of(type), _alignment(type, 0), _members(type, 0, 0))
 
 
 @cache
@@ -74,7 +73,7 @@ def _alignment(type: Type, nesting: int) -> int:
     return max((_alignment(field.type, nesting + 1) for field in type.fields), default=1)
 
 
-def _scalars(type: Type, offset: int, nesting: int) -> Iterator[abi.Scalar]:
+def _members(type: Type, offset: int, nesting: int) -> abi.Members:
     type = unwrapped(type)
     if isinstance(type, Struct):
         for field in type.fields if nesting < MAX_NESTING else ():
@@ -83,10 +82,10 @@ def _scalars(type: Type, offset: int, nesting: int) -> Iterator[abi.Scalar]:
                 touched = range(field.bit_offset // 8, (field.bit_offset + field.bit_size + 7) // 8)
                 yield from (abi.Scalar(start + byte, 1) for byte in touched)
             else:
-                yield from _scalars(field.type, start, nesting + 1)
+                yield _members(field.type, start, nesting + 1)
     elif isinstance(type, Text | Array):
         element = type.element if isinstance(type, Array) else Integer(type.character_size, "char")
         for start in range(0, size_of(type), size_of(element) or 1):
-            yield from _scalars(element, offset + start, nesting)
+            yield _members(element, offset + start, nesting)
     elif size := size_of(type):
         yield abi.Scalar(offset, size, isinstance(type, Float))
