@@ -1,1 +1,29 @@
-"""Watch and change native Linux programs, without their source."""
+"""Watch and change native Linux programs, without their source.
+
+The names in `__all__` are the public API. Each is imported when it is first used.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # importing typing would slow the start of every command
+if TYPE_CHECKING:
+    from underglass.errors import UnderglassError, UnderglassWarning
+    from underglass.tools.trace.iterator import Call, Trace, trace
+
+__all__ = ["Call", "Trace", "UnderglassError", "UnderglassWarning", "trace"]
+
+_HOMES = {
+    "errors": ("UnderglassError", "UnderglassWarning"),
+    "tools.trace.iterator": ("Call", "Trace", "trace"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"underglass.{module}"), name)
+    raise AttributeError(f"module 'underglass' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -84,6 +84,26 @@ static inline int64_t ug_syscall(uint64_t number, uint64_t a, uint64_t b, uint64
     return ug_syscall6(number, a, b, c, d, 0, 0);
 }
 
+/* In the layout of FXSAVE. */
+struct ug_floats {
+    _Alignas(16) uint8_t bytes[512];
+};
+
+static inline void ug_save_floats(struct ug_floats *floats)
+{
+    __asm__ volatile("fxsave64 %0" : "=m"(*floats));
+}
+
+/* Only xmm0 to xmm7, which is far quicker. */
+static inline void ug_save_float_arguments(struct ug_floats *floats)
+{
+    __asm__ volatile("movups %%xmm0, 160(%1); movups %%xmm1, 176(%1); movups %%xmm2, 192(%1);"
+                     "movups %%xmm3, 208(%1); movups %%xmm4, 224(%1); movups %%xmm5, 240(%1);"
+                     "movups %%xmm6, 256(%1); movups %%xmm7, 272(%1)"
+                     : "+m"(*floats)
+                     : "r"(floats));
+}
+
 /* The start of the kernel's struct ucontext. */
 struct ug_signal_context {
     uint64_t flags, link, stack[3], registers[16], pc;

@@ -38,7 +38,7 @@ STUB = bytes.fromhex(
     "c28000"  # ret 128
 )
 _GATE_SAVED = ("rax", "rcx", "rdx", "rsi", "rdi", "r10", "r11", "pc")
-_RESTART_CODES = range(-516, -511)  # ERESTART_RESTARTBLOCK to ERESTARTSYS
+RESTART_CODES = range(-516, -511)  # ERESTART_RESTARTBLOCK to ERESTARTSYS
 _XSAVE_SIZE = 2688  # of the standard form, up to the AVX-512 state
 HWCAP2_FSGSBASE = 2
 
@@ -58,7 +58,7 @@ def _below_red_zone(registers: Registers, pc: int, words: Sequence[int]) -> Stat
 
 def _with_way_back(registers: Registers, mask: int, pc: int) -> State:
     back = registers.copy()
-    if back.system_call is not None and back.result in _RESTART_CODES:
+    if back.system_call is not None and back.result in RESTART_CODES:
         back.pc -= SYSTEM_CALL_SIZE
         back.rax = back.orig_rax
     return _below_red_zone(registers, pc, [mask, *(getattr(back, name) for name in _RESTORED), back.pc])

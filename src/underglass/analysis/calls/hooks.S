@@ -1,0 +1,5 @@
+#include "runtime_layouts.h"
+#include "x86.h"
+
+ug_hook ug_call_hook, ug_on_call
+ug_hook ug_return_hook, ug_on_return

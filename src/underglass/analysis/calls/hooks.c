@@ -1,0 +1,167 @@
+/* Records calls and returns. Any thread; never inside a signal handler that interrupted it. */
+#include "runtime.h"
+
+#include "calls_layouts.h"
+
+static inline size_t ug_read_some(void *to, uint64_t from, size_t size)
+{
+    return ug_read_bytes(to, from, size);
+}
+
+#include "capture.h"
+
+#define HINT_COUNT 1024
+
+/* What a return needs of its call. A hint may be overwritten, and then less of that return is shown. */
+struct hint {
+    uint64_t stack;
+    const struct ug_callee *callee;
+    uint64_t arguments[6];
+};
+
+struct scratch {
+    struct ug_floats floats;
+    uint64_t last_slot_call; /* its stack address, until anything else is recorded */
+    struct hint hints[HINT_COUNT] __attribute__((aligned(64)));
+};
+
+_Static_assert(sizeof(struct scratch) <= UG_THREAD_SCRATCH_SIZE, "the scratch space is too small");
+
+/* The map from (return address, the hook's word) to a Callee. The controller has hooked each such return. */
+uint64_t ug_call_sites;
+
+static inline const struct ug_program *program_of(const struct ug_callee *callee)
+{
+    return (const struct ug_program *)(callee + 1);
+}
+
+/* Tail calls share their stack address, and are told apart by `position`. */
+static inline struct hint *hint_at(struct scratch *scratch, uint64_t stack, unsigned position)
+{
+    return &scratch->hints[(stack / 16 + position * (HINT_COUNT / UG_MOST_TAIL_CALLS)) % HINT_COUNT];
+}
+
+static void leave_hint(struct scratch *scratch, const struct ug_callee *callee, const struct ug_frame *frame)
+{
+    uint64_t stack = ug_program_stack(frame);
+    struct hint *hint = hint_at(scratch, stack, 0);
+    for (unsigned next = 1; next < UG_MOST_TAIL_CALLS && hint->stack == stack && hint->callee != callee;
+         next++)
+        hint = hint_at(scratch, stack, next);
+    hint->stack = stack;
+    hint->callee = callee;
+    for (int index = 0; index < 6; index++)
+        hint->arguments[index] = frame->arguments[index];
+}
+
+static __attribute__((noinline)) size_t capture_arguments(struct scratch *scratch,
+                                                          const struct ug_callee *callee,
+                                                          const struct ug_frame *frame, void *out)
+{
+    struct ug_values values = {.stack = ug_program_stack(frame) + 8, .fxsave = scratch->floats.bytes};
+    for (int index = 0; index < 6; index++)
+        values.integer[index] = frame->arguments[index];
+    if (program_of(callee)->flags & UG_FLOATS_AT_ENTRY)
+        ug_save_float_arguments(&scratch->floats);
+    return ug_capture_entry(program_of(callee), &values, out);
+}
+
+void ug_on_call(struct ug_frame *frame)
+{
+    struct ug_thread *thread = ug_current_thread();
+    if (!thread)
+        return;
+    uint64_t stack = ug_program_stack(frame), return_address = *(uint64_t *)stack;
+    uint64_t known =
+        ug_look_up(__atomic_load_n(&ug_call_sites, __ATOMIC_RELAXED), return_address, frame->word);
+    if (ug_unlikely(!known))
+        known = ug_ask(UG_ASK_CALL, frame->word, return_address);
+    if (known <= UG_CALL_IGNORED)
+        return;
+
+    const struct ug_callee *callee = (const struct ug_callee *)known;
+    struct scratch *scratch = ug_scratch(thread);
+    uint32_t flags = callee->flags;
+    bool recorded_already = flags & UG_THROUGH_REGISTER && scratch->last_slot_call == stack;
+    scratch->last_slot_call = flags & UG_THROUGH_SLOT ? stack : 0;
+    if (recorded_already)
+        return;
+
+    struct ug_call_record *call = ug_reserve(thread, sizeof *call + program_of(callee)->entry_size);
+    if (!call)
+        return;
+    if (flags & (UG_CAPTURES_RETURN | UG_REPORTS_RESULT))
+        leave_hint(scratch, callee, frame);
+    size_t size = flags & UG_COUNTED_ONLY ? 0 : capture_arguments(scratch, callee, frame, call + 1);
+    call->record.kind = UG_RECORD_CALL;
+    call->stack = stack;
+    call->return_address = return_address;
+    call->callee = callee->id;
+    call->record.time = ug_ticks();
+    ug_commit(thread, &call->record, sizeof *call + size);
+}
+
+static size_t capture_result(struct scratch *scratch, const struct hint *hint,
+                             const struct ug_return_record *leaving, struct ug_capture_head *head)
+{
+    const struct ug_program *program = program_of(hint->callee);
+    struct ug_values values = {
+        .stack = hint->stack + 8,
+        .result = {leaving->rax, leaving->rdx},
+        .fxsave = scratch->floats.bytes,
+        .error = leaving->error,
+    };
+    for (int index = 0; index < 6; index++)
+        values.integer[index] = hint->arguments[index];
+    if (program->flags & UG_FLOATS_AT_RETURN)
+        ug_save_floats(&scratch->floats);
+    head->callee = hint->callee->id;
+    head->size = ug_capture_return(program, &values, (uint8_t *)(head + 1));
+    return sizeof *head + head->size;
+}
+
+/* Gives the record's size, or 0 if the controller has gone. */
+static __attribute__((noinline)) size_t follow_hints(struct ug_thread *thread,
+                                                     struct ug_return_record *leaving)
+{
+    struct scratch *scratch = ug_scratch(thread);
+    size_t size = sizeof *leaving;
+    for (unsigned position = 0; position < UG_MOST_TAIL_CALLS; position++) {
+        struct hint *hint = hint_at(scratch, leaving->stack, position);
+        if (hint->stack != leaving->stack)
+            break;
+        if (hint->callee->flags & UG_REPORTS_RESULT)
+            ug_ask(UG_ASK_RESULT, hint->callee->id, leaving->rax);
+        if (hint->callee->flags & UG_CAPTURES_RETURN) {
+            if (!ug_reserve(thread,
+                            size + sizeof(struct ug_capture_head) + program_of(hint->callee)->return_size))
+                return 0;
+            size += capture_result(scratch, hint, leaving, (void *)((char *)leaving + size));
+        }
+        hint->stack = 0;
+    }
+    return size;
+}
+
+/* Runs for every arrival at a return address. The reader drops those that end no recorded call. */
+void ug_on_return(struct ug_frame *frame)
+{
+    uint64_t time = ug_ticks();
+    struct ug_thread *thread = ug_current_thread();
+    struct ug_return_record *leaving = thread ? ug_reserve(thread, sizeof *leaving) : NULL;
+    if (!leaving)
+        return;
+    struct scratch *scratch = ug_scratch(thread);
+    scratch->last_slot_call = 0;
+    leaving->record.kind = UG_RECORD_RETURN;
+    leaving->record.time = time;
+    leaving->stack = ug_program_stack(frame) - 8;
+    leaving->rax = frame->rax;
+    leaving->rdx = frame->arguments[2];
+    leaving->site = frame->word;
+    leaving->error = (int32_t)frame->rax == -1 || !frame->rax ? ug_errno() : 0;
+    bool hinted = hint_at(scratch, leaving->stack, 0)->stack == leaving->stack;
+    size_t size = hinted ? follow_hints(thread, leaving) : sizeof *leaving;
+    if (size)
+        ug_commit(thread, &leaving->record, size);
+}

@@ -1,0 +1,62 @@
+"""The records of calls, and what the hooks that write them are told."""
+
+from underglass.runtime import layouts
+from underglass.runtime.layout import SharedStruct, i32, u32, u64
+from underglass.runtime.layouts import Record
+
+ASK_CALL, ASK_RESULT = layouts.ASK_FIRST_FREE, layouts.ASK_FIRST_FREE + 1
+
+CALL_IGNORED = 1  # in the map of call sites, in place of a Callee
+MOST_TAIL_CALLS = 3  # how many calls that end at one return can each have their results captured
+
+# Callee.flags
+CAPTURES_RETURN = 1  # showing the return takes more than rax, rdx and errno
+REPORTS_RESULT = 2  # the thread asks ASK_RESULT when it returns
+THROUGH_SLOT = 4
+THROUGH_REGISTER = 8  # hooked at the function itself, which a call through a slot reaches too
+COUNTED_ONLY = 16  # no values are wanted
+
+# Record.kind. The first two come from hooks, or from the controller for a system call.
+RECORD_CALL, RECORD_RETURN, RECORD_BIRTH, RECORD_SIGNAL, RECORD_END = range(1, 6)
+
+
+class Callee(SharedStruct):
+    """The program that captures its values follows."""
+
+    id: u32
+    flags: u32
+
+
+class CallRecord(SharedStruct):
+    """The captured arguments follow."""
+
+    record: Record
+    stack: u64  # the address of the return address, which pairs a return with its call
+    return_address: u64
+    callee: u64
+
+
+class ReturnRecord(SharedStruct):
+    """A CaptureHead follows for each callee with CAPTURES_RETURN that ends here."""
+
+    record: Record
+    stack: u64
+    rax: u64
+    rdx: u64
+    site: u32  # the low half of the return address
+    error: i32
+
+
+class CaptureHead(SharedStruct):
+    callee: u32
+    size: u32  # of the values that follow
+
+
+class EventRecord(SharedStruct):
+    """A line of text follows, or members of a JSON object. RECORD_END drops the thread's open calls."""
+
+    record: Record
+    pc: u64
+    pid: u32  # at a birth
+    parent: u32  # at a birth, the thread whose open calls go on in this one; or 0
+    text_size: u64

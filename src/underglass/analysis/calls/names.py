@@ -1,0 +1,18 @@
+"""Symbol names for matching and for showing."""
+
+from underglass.symbols.demangle import demangle
+
+
+def spellings(name: str) -> list[str]:
+    """As it is in the file; and demangled, with and without its parameters."""
+    full = demangle(name)
+    return [name] if full == name else [name, full, demangle(name, parameters=False)]
+
+
+def readable(name: str) -> str:
+    return demangle(name, parameters=False)
+
+
+def printable(text: str) -> str:
+    """A name comes from the target, and may hold anything."""
+    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)

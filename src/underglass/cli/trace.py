@@ -1,0 +1,197 @@
+"""`underglass trace`: ltrace's command line."""
+
+import os
+import select
+import signal
+import stat
+import sys
+import threading
+from contextlib import suppress
+from getopt import GetoptError, getopt  # as ltrace does, it stops at the program's name
+
+from underglass.analysis.calls.journal import Stamp, Style
+from underglass.analysis.calls.values.program import Limits
+from underglass.cli.status import end_as
+from underglass.errors import InputError
+from underglass.linux import proc
+from underglass.linux.signals import SI_KERNEL
+from underglass.process.starting import Command
+from underglass.tools.trace.tracer import Options, Tracer
+
+USAGE = """\
+usage: underglass trace [OPTION...] PROGRAM [ARGUMENT...]
+       underglass trace [OPTION...] -p PID
+
+Show the calls that a program makes. The trace goes to standard error.
+
+What to trace; the default is -e @MAIN
+  -e FILTER               calls between modules, as in 'malloc+free' or '@libssl*'
+  -x FILTER               functions by name, whoever calls them
+  -l, --library PATTERN   calls to what a library exports
+  -L                      drop the default
+  -S                      system calls too
+  -f                      child processes too
+  -p PID                  attach to a process; Ctrl-C detaches
+  -b, --no-signals        leave signals out
+
+How to show it
+  -o, --output FILE       write to a file
+  -c                      only a table of counts and times
+      --json              a JSON record a line
+  -C, --demangle          C++ and Rust names as they were written
+  -t, -tt, -ttt           the time of day; with microseconds; since the epoch
+  -r                      the time since the line before
+  -T                      the time spent in each call
+  -i                      the address that each call returns to
+  -s N                    at most N characters of a string (32)
+  -A N                    at most N elements of an array (4)
+  -a, --align N           put results in column N (50)
+  -n, --indent N          indent nested calls by N spaces
+  -F, --config PATHS      prototype files or directories, separated by colons
+"""
+_SHORT = "e:x:l:LSfp:bo:cCtrTis:A:a:n:F:hV"
+_LONG = {
+    "library=": "l",
+    "no-signals": "b",
+    "output=": "o",
+    "json": "json",
+    "demangle": "C",
+    "align=": "a",
+    "indent=": "n",
+    "config=": "F",
+    "help": "h",
+    "version": "V",
+}
+_NUMBERS = {"s": 1 << 20, "A": 1 << 16, "a": 1000, "n": 100, "p": 1 << 22}  # and the largest of each
+_STAMPS: tuple[Stamp, ...] = ("none", "seconds", "microseconds", "epoch")
+_ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+
+
+class _Given:
+    """The values of each option, by its letter."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        try:
+            pairs, self.command = getopt(arguments, _SHORT, list(_LONG))
+        except GetoptError as error:
+            raise InputError(f"{error}; see `underglass trace --help`") from None
+        letters = {name.rstrip("="): letter for name, letter in _LONG.items()}
+        self._pairs = [(letters.get(name[2:], name[1:]), value) for name, value in pairs]
+
+    def all(self, letter: str) -> list[str]:
+        return [value for name, value in self._pairs if name == letter]
+
+    def has(self, letter: str) -> bool:
+        return bool(self.all(letter))
+
+    def numbers(self, letter: str) -> list[int]:
+        for value in self.all(letter):
+            if not (value.isdecimal() and len(value) < 10 and int(value) <= _NUMBERS[letter]):
+                raise InputError(f"-{letter} is '{value}'; give a whole number up to {_NUMBERS[letter]}")
+        return list(map(int, self.all(letter)))
+
+    def number(self, letter: str, default: int) -> int:
+        return [default, *self.numbers(letter)][-1]
+
+
+def _options(given: _Given) -> Options:
+    return Options(
+        imports=given.all("e"),
+        entries=given.all("x"),
+        libraries=given.all("l"),
+        default_imports=not given.has("L"),
+        follow=given.has("f"),
+        system_calls=given.has("S"),
+        signals=not given.has("b"),
+        demangle=given.has("C"),
+        prototype_paths=given.all("F"),
+        limits=Limits(given.number("s", Limits().string), given.number("A", Limits().array)),
+        counts=given.has("c"),
+        json=given.has("json"),
+    )
+
+
+def _style(given: _Given) -> Style:
+    return Style(
+        stamp="relative" if given.has("r") else _STAMPS[min(len(given.all("t")), 3)],
+        durations=given.has("T"),
+        addresses=given.has("i"),
+        indent=given.number("n", Style().indent),
+        column=given.number("a", Style().column),
+        all_ids=given.has("f") or len(given.all("p")) > 1 or (given.has("p") and given.has("o")),
+        bare_ids=given.has("o"),
+    )
+
+
+def main(arguments: list[str]) -> int:
+    given = _Given(arguments)
+    if given.has("h"):
+        print(USAGE, end="")
+        return 0
+    if given.has("V"):
+        from importlib.metadata import version
+
+        print("underglass", version("underglass"))
+        return 0
+    pids = list(dict.fromkeys(given.numbers("p")))
+    if bool(pids) == bool(given.command):
+        raise InputError("give either a program to run or -p PID; see `underglass trace --help`")
+    options, style, output = _options(given), _style(given), _Output(given.all("o"))
+    if pids:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
+    # Python may have added LC_CTYPE to os.environ, but not to the block that it was started with.
+    environment = proc.read(os.getpid(), "environ").split(b"\0")[:-1]
+    tracer = Tracer(pids or [Command(given.command, environment)], options, style)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
+    threading.Thread(target=_take_signals, args=(tracer, bool(pids)), daemon=True).start()
+    try:
+        output.empty()
+        for piece in tracer.output():
+            output.write(piece)
+    except OSError as error:
+        tracer.detach()
+        if not pids and tracer.status is None:
+            os.waitpid(tracer.pid, 0)
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(
+            f"{output.name}: {error.strerror}, so the trace is cut short; use -o elsewhere"
+        ) from None
+    return end_as(tracer.status or 0)
+
+
+def _take_signals(tracer: Tracer, attached: bool) -> None:
+    """A program that we started decides for itself. The terminal's signals reach it without our help."""
+    while True:
+        received = signal.sigwaitinfo(_ENDING_SIGNALS)
+        if attached or tracer.status is not None:
+            tracer.detach()
+        elif received.si_code != SI_KERNEL:
+            with suppress(ProcessLookupError):
+                os.kill(tracer.pid, received.si_signo)
+
+
+class _Output:
+    """A file keeps its contents until there is a trace to replace them."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self.name = paths[-1] if paths else "standard error"
+        self._is_ours = bool(paths)
+        try:
+            self._descriptor = (
+                os.open(self.name, os.O_WRONLY | os.O_CREAT, 0o666) if paths else sys.stderr.fileno()
+            )
+        except OSError as error:
+            raise InputError(f"{self.name}: {error.strerror}; give -o a file that can be written") from None
+
+    def empty(self) -> None:
+        if self._is_ours and stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+            os.ftruncate(self._descriptor, 0)
+
+    def write(self, piece: bytes) -> None:
+        rest = memoryview(piece)
+        while rest:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:  # the program shares standard error, and may have set O_NONBLOCK on it
+                select.select([], [self._descriptor], [])
