@@ -101,6 +101,7 @@ class Writer:
     def source(self):
         everything, self.integers = self.integers, ["p", "q"]
         helper = [
+            "q += 1",
             "x = float(p)",
             "y = 0.5",
             *self.block(0),
@@ -138,8 +139,11 @@ class Wrapping(ast.NodeTransformer):
         return ast.Call(ast.Name("wrapped", ast.Load()), [self.generic_visit(node)], [])
 
     def visit_AugAssign(self, node):
+        """An atomic update reads its place after the right side has run."""
         current = ast.parse(ast.unparse(node.target), mode="eval").body
-        return ast.Assign([node.target], self.visit(ast.BinOp(current, node.op, node.value)))
+        update = self.visit(ast.BinOp(current, node.op, ast.Name("amount", ast.Load())))
+        amount = ast.Assign([ast.Name("amount", ast.Store())], self.visit(node.value))
+        return [amount, ast.Assign([node.target], update)]
 
 
 def in_python(source, arguments, floats):
