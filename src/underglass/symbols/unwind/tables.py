@@ -19,7 +19,7 @@ def build_table(file: ElfFile, debug_file: ElfFile | None = None) -> bytes:
     """
     code = [segment for segment in file.loads if segment.flags & elf.PF_X]
     start = min((segment.link_address for segment in code), default=0)
-    size = max((segment.link_address + segment.memory_size for segment in code), default=0) - start
+    size = max((segment.link_address + segment.file_size for segment in code), default=0) - start
     if size >= _CODE_SIZE_LIMIT:
         raise ElfError(f"{file.path}: its code spans over 4 GiB, too much to unwind; link it closer together")
     debug_label, debug_frame = _debug_frame([file, debug_file] if debug_file else [file])

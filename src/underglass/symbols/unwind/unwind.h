@@ -19,18 +19,16 @@
 #define UG_ADDRESS_LIMIT (1ull << 56) /* of user space, with five levels of page tables */
 #define UG_GUESSED_FRAME_LIMIT (1u << 20)
 
-/* Few frames need the saved bp or bx, so each is read only then. One that is lost counts as zero. */
-struct ug_unwind_register {
-    uint64_t value;
-    uint64_t address; /* if not zero, the value is there instead */
-};
+/* Few frames need the saved bp or bx, so each is read only then. A "saved" register is the address of its
+ * value, or with this bit the value itself. One that is lost has the value zero. */
+#define UG_SAVED_VALUE (1ull << 63)
 
 struct ug_unwind_cursor {
     uint64_t pc; /* as a frame */
     uint64_t sp;
-    struct ug_unwind_register bp;
-    struct ug_unwind_register bx; /* the dynamic linker's resolver keeps its frame address there */
-    uint64_t context;             /* the address of all this frame's registers, or 0 */
+    uint64_t bp;      /* saved */
+    uint64_t bx;      /* saved; the dynamic linker's resolver keeps its frame address there */
+    uint64_t context; /* the address of all this frame's registers, or 0 */
 };
 
 static inline uint64_t ug_unwind_word(uint64_t address)
@@ -39,9 +37,9 @@ static inline uint64_t ug_unwind_word(uint64_t address)
     return ug_read(&word, address, sizeof word) ? word : 0;
 }
 
-static inline uint64_t ug_unwind_value(struct ug_unwind_register saved)
+static inline uint64_t ug_unwind_value(uint64_t saved)
 {
-    return saved.address ? ug_unwind_word(saved.address) : saved.value;
+    return saved & UG_SAVED_VALUE ? saved & ~UG_SAVED_VALUE : ug_unwind_word(saved);
 }
 
 static inline const struct ug_unwind_module *ug_unwind_module_at(const struct ug_unwind_directory *directory,
@@ -55,43 +53,82 @@ static inline const struct ug_unwind_module *ug_unwind_module_at(const struct ug
     return module->start <= address && address < module->end ? module : NULL;
 }
 
+/* A loaded table, in the form that is quickest to search. */
+struct ug_unwind_index {
+    uint64_t code_start, code_size;
+    const uint32_t *buckets, *rows;
+    const struct ug_unwind_rule *rules;
+};
+
+static inline struct ug_unwind_index ug_unwind_index_of(const struct ug_unwind_module *module)
+{
+    const struct ug_unwind_table *table = (const struct ug_unwind_table *)module->table;
+    const uint32_t *rows = table->words + table->bucket_count + 1;
+    return (struct ug_unwind_index){module->bias + table->link_address, table->code_size, table->words, rows,
+                                    (const struct ug_unwind_rule *)(rows + table->row_count)};
+}
+
 /* Null outside the module's code. */
+static inline const struct ug_unwind_rule *ug_unwind_search(const struct ug_unwind_index *index,
+                                                            uint64_t address)
+{
+    uint64_t offset = address - index->code_start;
+    if (offset >= index->code_size)
+        return NULL;
+    const uint32_t *bucket = index->buckets + (offset >> UG_BUCKET_BITS);
+    uint32_t key = (uint32_t)offset << UG_RULE_BITS | UG_RULE_MASK;
+    size_t row = bucket[0];
+    while (row < bucket[1] && index->rows[row] <= key)
+        row++;
+    return index->rules + (index->rows[row - 1] & UG_RULE_MASK);
+}
+
 static inline const struct ug_unwind_rule *ug_unwind_rule_at(const struct ug_unwind_module *module,
                                                              uint64_t address)
 {
     if (!module || !module->table)
         return NULL;
-    const struct ug_unwind_table *table = (const struct ug_unwind_table *)module->table;
-    uint64_t offset = address - (module->bias + table->link_address);
-    if (offset >= table->code_size)
-        return NULL;
-    const uint32_t *bucket = table->words + (offset >> UG_BUCKET_BITS);
-    const uint32_t *rows = table->words + table->bucket_count + 1;
-    const uint32_t *row = rows + bucket[0], *end = rows + bucket[1];
-    uint32_t key = (uint32_t)offset << UG_RULE_BITS | UG_RULE_MASK;
-    while (row < end && *row <= key)
-        row++;
-    return (const struct ug_unwind_rule *)(rows + table->row_count) + (row[-1] & UG_RULE_MASK);
+    struct ug_unwind_index index = ug_unwind_index_of(module);
+    return ug_unwind_search(&index, address);
 }
 
 static inline void ug_unwind_enter_context(struct ug_unwind_cursor *cursor, uint64_t context)
 {
     cursor->pc = ug_unwind_word(context + 8 * UG_CONTEXT_PC) | UG_FRAME_EXACT;
     cursor->sp = ug_unwind_word(context + 8 * UG_CONTEXT_SP);
-    cursor->bp.address = context + 8 * UG_CONTEXT_BP;
-    cursor->bx.address = context + 8 * UG_CONTEXT_BX;
+    cursor->bp = context + 8 * UG_CONTEXT_BP;
+    cursor->bx = context + 8 * UG_CONTEXT_BX;
     cursor->context = context;
 }
 
-static inline bool ug_unwind_plain(struct ug_unwind_cursor *cursor, const struct ug_unwind_rule *rule)
+/* Whether a frame saves a register is hard to predict, so choose without a branch. */
+static inline uint64_t ug_unwind_pushed(struct ug_unwind_place place, uint64_t cfa, uint64_t otherwise)
 {
-    uint64_t cfa = (rule->base == UG_DWARF_SP ? cursor->sp : ug_unwind_value(cursor->bp)) + rule->offset;
-    cursor->pc = ug_unwind_word(cfa - 8);
-    cursor->sp = cfa;
-    cursor->bp.address = rule->bp.how == UG_PLACE_AT ? cfa + rule->bp.offset : cursor->bp.address;
-    cursor->bx.address = rule->bx.how == UG_PLACE_AT ? cfa + rule->bx.offset : cursor->bx.address;
-    cursor->context = 0;
-    return cursor->pc - 1 < UG_ADDRESS_LIMIT;
+    _Static_assert(UG_PLACE_SAME == 0 && UG_PLACE_AT == 1, "the two places of a plain rule make a mask");
+    return otherwise ^ ((otherwise ^ (cfa + place.offset)) & -(uint64_t)place.how);
+}
+
+/* The hot loop: stores and steps over return addresses while they are in one module and have plain rules.
+ * Gives the place for the next frame. A pc of 0 is left in the cursor at the end of the stack. */
+static inline uint64_t *ug_unwind_plain_frames(const struct ug_unwind_module *module,
+                                               struct ug_unwind_cursor *cursor, uint64_t *frame,
+                                               const uint64_t *end)
+{
+    const struct ug_unwind_index index = ug_unwind_index_of(module);
+    uint64_t pc = cursor->pc, sp = cursor->sp;
+    while (frame < end) {
+        const struct ug_unwind_rule *rule = ug_unwind_search(&index, pc - 1);
+        if (!rule || rule->kind != UG_RULE_PLAIN)
+            break;
+        *frame++ = pc;
+        sp = (rule->base == UG_DWARF_SP ? sp : ug_unwind_value(cursor->bp)) + rule->offset;
+        pc = ug_unwind_word(sp - 8);
+        cursor->bp = ug_unwind_pushed(rule->bp, sp, cursor->bp);
+        cursor->bx = ug_unwind_pushed(rule->bx, sp, cursor->bx);
+    }
+    cursor->pc = pc < UG_ADDRESS_LIMIT ? pc : 0;
+    cursor->sp = sp;
+    return frame;
 }
 
 /* Zero if it is not known. */
@@ -107,16 +144,14 @@ static inline uint64_t ug_unwind_base(const struct ug_unwind_cursor *cursor, uns
     return cursor->context ? ug_unwind_word(cursor->context + 8 * context_word[number]) : 0;
 }
 
-static inline struct ug_unwind_register ug_unwind_find(const struct ug_unwind_cursor *cursor, uint64_t cfa,
-                                                       struct ug_unwind_place place,
-                                                       struct ug_unwind_register same)
+static inline uint64_t ug_unwind_find(const struct ug_unwind_cursor *cursor, uint64_t cfa,
+                                      struct ug_unwind_place place, uint64_t same)
 {
     if (place.how == UG_PLACE_SAME)
         return same;
     uint64_t base = place.how == UG_PLACE_LOST ? 0 : ug_unwind_base(cursor, place.base, cfa);
     uint64_t word = base ? base + place.offset : 0;
-    return place.how == UG_PLACE_AT ? (struct ug_unwind_register){.address = word}
-                                    : (struct ug_unwind_register){.value = word};
+    return base && place.how == UG_PLACE_AT ? word : word | UG_SAVED_VALUE;
 }
 
 static inline bool ug_unwind_by_rule(struct ug_unwind_cursor *cursor, const struct ug_unwind_rule *rule)
@@ -128,12 +163,12 @@ static inline bool ug_unwind_by_rule(struct ug_unwind_cursor *cursor, const stru
         cfa = ug_unwind_word(cfa) + rule->operand;
     else if (rule->kind == UG_RULE_PLT && (int)(cursor->pc & 15) >= rule->operand)
         cfa += 8;
-    struct ug_unwind_register at_cfa = {.value = cfa};
+    uint64_t at_cfa = cfa | UG_SAVED_VALUE;
     uint64_t pc = ug_unwind_value(ug_unwind_find(cursor, cfa, rule->pc, at_cfa));
     uint64_t sp = ug_unwind_value(ug_unwind_find(cursor, cfa, rule->sp, at_cfa));
     if (pc - 1 >= UG_ADDRESS_LIMIT || (pc == cursor->pc && sp == cursor->sp))
         return false;
-    struct ug_unwind_register bp = ug_unwind_find(cursor, cfa, rule->bp, cursor->bp);
+    uint64_t bp = ug_unwind_find(cursor, cfa, rule->bp, cursor->bp);
     cursor->bx = ug_unwind_find(cursor, cfa, rule->bx, cursor->bx);
     cursor->bp = bp;
     cursor->pc = rule->interrupted ? pc | UG_FRAME_EXACT : pc;
@@ -191,7 +226,7 @@ static inline bool ug_unwind_guess(const struct ug_unwind_directory *directory,
         if (bp % 8 || bp - cursor->sp > UG_GUESSED_FRAME_LIMIT ||
             !ug_unwind_is_return(directory, ug_unwind_word(slot)))
             return false;
-        cursor->bp.address = bp;
+        cursor->bp = bp;
     }
     cursor->pc = ug_unwind_word(slot);
     cursor->sp = slot + 8;
@@ -199,15 +234,18 @@ static inline bool ug_unwind_guess(const struct ug_unwind_directory *directory,
     return true;
 }
 
-/* Every step but the plain one. It stays out of line, so that the loop keeps its registers. */
-__attribute__((noinline, unused)) static bool ug_unwind_unusual(const struct ug_unwind_directory *directory,
-                                                                struct ug_unwind_cursor *cursor,
-                                                                const struct ug_unwind_rule *rule,
-                                                                uint64_t *frame)
+/* Stores the cursor's frame and steps to its caller, whatever the rule. It stays out of line, so that the hot
+ * loop keeps its registers. */
+__attribute__((noinline, unused)) static bool ug_unwind_step(const struct ug_unwind_directory *directory,
+                                                             struct ug_unwind_cursor *cursor, uint64_t *frame)
 {
+    uint64_t pc = cursor->pc & ~UG_FRAME_EXACT;
+    /* A call can be the last instruction of its function. */
+    uint64_t address = cursor->pc & UG_FRAME_EXACT ? pc : pc - 1;
+    const struct ug_unwind_rule *rule = ug_unwind_rule_at(ug_unwind_module_at(directory, address), address);
     unsigned kind = rule ? rule->kind : UG_RULE_NONE;
-    if (kind == UG_RULE_SIGRETURN ||
-        (kind == UG_RULE_NONE && ug_unwind_is_sigreturn(*frame & ~UG_FRAME_EXACT))) {
+    *frame = cursor->pc;
+    if (kind == UG_RULE_SIGRETURN || (kind == UG_RULE_NONE && ug_unwind_is_sigreturn(pc))) {
         *frame |= UG_FRAME_EXACT;
         ug_unwind_enter_context(cursor, cursor->sp + UG_CONTEXT_OFFSET);
         return cursor->sp != 0;
@@ -220,20 +258,17 @@ __attribute__((noinline, unused)) static bool ug_unwind_unusual(const struct ug_
 static inline size_t ug_unwind_walk(const struct ug_unwind_directory *directory,
                                     struct ug_unwind_cursor *cursor, uint64_t *frames, size_t capacity)
 {
-    const struct ug_unwind_module *module = NULL;
-    for (size_t count = 0; count < capacity;) {
-        uint64_t pc = frames[count++] = cursor->pc;
-        /* A call can be the last instruction of its function. */
-        uint64_t address = pc & UG_FRAME_EXACT ? pc & ~UG_FRAME_EXACT : pc - 1;
-        if (!module || address < module->start || address >= module->end)
-            module = ug_unwind_module_at(directory, address);
-        const struct ug_unwind_rule *rule = ug_unwind_rule_at(module, address);
-        bool plain = __builtin_expect(rule && rule->kind == UG_RULE_PLAIN, true);
-        if (!(plain ? ug_unwind_plain(cursor, rule)
-                    : ug_unwind_unusual(directory, cursor, rule, &frames[count - 1])))
-            return count;
+    uint64_t *frame = frames, *end = frames + capacity;
+    while (frame < end && cursor->pc) {
+        /* An exact frame is in no module here, because of its mark. */
+        const struct ug_unwind_module *module = ug_unwind_module_at(directory, cursor->pc - 1);
+        uint64_t *next = module && module->table ? ug_unwind_plain_frames(module, cursor, frame, end) : frame;
+        if (next != frame)
+            frame = next;
+        else if (!ug_unwind_step(directory, cursor, frame++))
+            break;
     }
-    return capacity;
+    return frame - frames;
 }
 
 /* Stores the frames, innermost first, and gives their number. `pc` is the first, and is written like any
@@ -242,7 +277,7 @@ static inline size_t ug_unwind_walk(const struct ug_unwind_directory *directory,
 static inline size_t ug_unwind(const struct ug_unwind_directory *directory, uint64_t pc, uint64_t sp,
                                uint64_t bp, uint64_t *frames, size_t capacity)
 {
-    struct ug_unwind_cursor cursor = {.pc = pc, .sp = sp, .bp.value = bp};
+    struct ug_unwind_cursor cursor = {.pc = pc, .sp = sp, .bp = bp | UG_SAVED_VALUE, .bx = UG_SAVED_VALUE};
     return ug_unwind_walk(directory, &cursor, frames, capacity);
 }
 

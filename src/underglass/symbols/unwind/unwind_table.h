@@ -54,7 +54,7 @@ enum {
     UG_RULE_SIGRETURN, /* the kernel's signal frame */
 };
 
-/* The code is cut into buckets of 256 bytes. `words` holds, in order:
+/* The code is cut into buckets of 64 bytes. `words` holds, in order:
  *   bucket_count + 1 indexes, each of the first row in or after its bucket;
  *   row_count rows, each an offset in its bucket above the index of the rule that applies from there on;
  *   rule_count rules.
@@ -68,8 +68,8 @@ struct ug_unwind_table {
     uint32_t words[];
 };
 
-#define UG_BUCKET_BITS 8
-#define UG_RULE_BITS 24
+#define UG_BUCKET_BITS 6
+#define UG_RULE_BITS (32 - UG_BUCKET_BITS)
 #define UG_RULE_MASK ((1u << UG_RULE_BITS) - 1)
 
 struct ug_unwind_module {
