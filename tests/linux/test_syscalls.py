@@ -3,6 +3,7 @@ import subprocess
 
 from underglass.analysis.calls import types as t
 from underglass.analysis.calls.syscalls import describe
+from underglass.analysis.calls.values.program import Limits, compile_prototype
 from underglass.analysis.calls.vocabulary import ADDRESS, STRING
 from underglass.linux.syscall_arguments import SIZES, Count, Irregular
 from underglass.linux.syscalls import NUMBERS, SYSCALLS
@@ -84,6 +85,7 @@ def test_every_call_can_be_described():
     for number, call in SYSCALLS.items():
         name, prototype = describe(number)
         assert (name, len(prototype.parameters)) == (call.name, len(call.arguments))
+        assert compile_prototype(prototype, Limits(), system_call=True)
     assert describe(9999)[0] == "syscall_9999"
 
 

@@ -8,6 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 from underglass.analysis.calls import types as t
 from underglass.analysis.calls.constants import ENUMS, FLAGS
+from underglass.analysis.calls.values.program import Limits, compile_prototype
 from underglass.analysis.calls.vocabulary import ADDRESS, STRING, STRUCTS, named_type
 from underglass.errors import InputError, UnderglassWarning
 from underglass.tools.trace.prototypes import PrototypeLibrary, library
@@ -97,6 +98,7 @@ def test_results_outputs_and_formats(parse):
     prototype = parse("function errno(int) f(int, +string*, format);")
     assert prototype == (t.Failing(INT), (INT, t.Pointer(STRING), t.Format()), 1)
     assert [type(each) for each in (prototype.result, prototype.parameters[2])] == [t.Failing, t.Format]
+    assert isinstance(parse("int f(string, ...);").parameters[1], t.More)
     assert parse("int f(void)").parameters == ()
     assert parse("int f(int, string[retval], +int*);").first_output == 1
     assert parse("int string(int);", "string") == (INT, (INT,), None)
@@ -243,6 +245,11 @@ def test_every_bundled_line_parses_the_same_lazily_and_at_once(write):
     assert len(names) == len(set(names))
     for name in names:
         assert signature(lazy.function(name, [])) == signature(eager.function(name, []))
+
+
+def test_every_bundled_prototype_can_be_captured():
+    prototypes = PrototypeLibrary()
+    assert all(compile_prototype(prototypes.function(name, []), Limits()) for name in bundled_names())
 
 
 def passed_as(type):

@@ -14,6 +14,7 @@ from underglass.analysis.calls.types import (
     Integer,
     IntegerStyle,
     Length,
+    More,
     Name,
     Pointer,
     Prototype,
@@ -129,8 +130,8 @@ def prototype_of(result: Type, written: Sequence[Type], first_output: int | None
     if len(written) == 1 and isinstance(written[0], Void):
         written, first_output = (), None
     parameters = tuple(map(_as_parameter, written))
-    if any(isinstance(type, Format) for type in parameters[:-1]):
-        raise BadLine("format must be the last parameter; use string for one that has no arguments after it")
+    if any(isinstance(type, Format | More) for type in parameters[:-1]):
+        raise BadLine("format or ... must be the last parameter; use string for a format without arguments")
     result = Pointer(result) if isinstance(result, Array | Text) else result
     for index, type in enumerate((*parameters, result)):
         if any(length.source == "field" for length in _lengths(type)):

@@ -11,6 +11,7 @@ from underglass.analysis.calls.types import (
     Integer,
     IntegerStyle,
     Length,
+    More,
     Name,
     Pointer,
     Prototype,
@@ -139,9 +140,14 @@ class _Parser:
     def _function(self) -> Function:
         result = self._lens()
         name = self._word("the function's name")
-        rows = self._list(lambda: (self._take("+"), Format() if self._take("format") else self._lens()))
+        rows = self._list(lambda: (self._take("+"), self._parameter()))
         first_output = next((index for index, (delayed, _) in enumerate(rows) if delayed), None)
         return Function(name, lenses.prototype_of(result, [type for _, type in rows], first_output))
+
+    def _parameter(self) -> Type:
+        if self._take("format"):
+            return Format()
+        return More() if self._take("...") else self._lens()
 
     def _lens(self) -> Type:
         type = self._unstarred(self._word("a type"))
