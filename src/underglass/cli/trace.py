@@ -16,7 +16,7 @@ from underglass.errors import InputError
 from underglass.linux import proc
 from underglass.linux.signals import SI_KERNEL
 from underglass.process.starting import Command
-from underglass.tools.trace.tracer import Options, Tracer
+from underglass.tools.trace.tracer import LARGEST, Options, Tracer
 
 USAGE = """\
 usage: underglass trace [OPTION...] PROGRAM [ARGUMENT...]
@@ -43,13 +43,14 @@ How to show it
   -r                      the time since the line before
   -T                      the time spent in each call
   -i                      the address that each call returns to
+  -w, --where N           a stack of N frames, with source lines, under each call
   -s N                    at most N characters of a string (32)
   -A N                    at most N elements of an array (4)
   -a, --align N           put results in column N (50)
   -n, --indent N          indent nested calls by N spaces
   -F, --config PATHS      prototype files or directories, separated by colons
 """
-_SHORT = "e:x:l:LSfp:bo:cCtrTis:A:a:n:F:hV"
+_SHORT = "e:x:l:LSfp:bo:cCtrTis:A:a:n:w:F:hV"
 _LONG = {
     "library=": "l",
     "no-signals": "b",
@@ -58,11 +59,19 @@ _LONG = {
     "demangle": "C",
     "align=": "a",
     "indent=": "n",
+    "where=": "w",
     "config=": "F",
     "help": "h",
     "version": "V",
 }
-_NUMBERS = {"s": 1 << 20, "A": 1 << 16, "a": 1000, "n": 100, "p": 1 << 22}  # and the largest of each
+_LARGEST = {
+    "s": LARGEST["string_limit"],
+    "A": LARGEST["array_limit"],
+    "w": LARGEST["stack_depth"],
+    "a": 1000,
+    "n": 100,
+    "p": 2**31 - 1,
+}
 _STAMPS: tuple[Stamp, ...] = ("none", "seconds", "microseconds", "epoch")
 _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
@@ -86,8 +95,8 @@ class _Given:
 
     def numbers(self, letter: str) -> list[int]:
         for value in self.all(letter):
-            if not (value.isdecimal() and len(value) < 10 and int(value) <= _NUMBERS[letter]):
-                raise InputError(f"-{letter} is '{value}'; give a whole number up to {_NUMBERS[letter]}")
+            if not (value.isdecimal() and len(value) <= 10 and int(value) <= _LARGEST[letter]):
+                raise InputError(f"-{letter} is '{value}'; give a whole number up to {_LARGEST[letter]}")
         return list(map(int, self.all(letter)))
 
     def number(self, letter: str, default: int) -> int:
@@ -120,6 +129,7 @@ def _style(given: _Given) -> Style:
         column=given.number("a", Style().column),
         all_ids=given.has("f") or len(given.all("p")) > 1 or (given.has("p") and given.has("o")),
         bare_ids=given.has("o"),
+        stack_depth=given.number("w", 0),
     )
 
 

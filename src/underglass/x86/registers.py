@@ -6,6 +6,7 @@ _NAMES = (
     "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax pc cs eflags sp ss "
     "fs_base gs_base ds es fs gs"
 )
+_OWN_NAMES = {"pc": "rip", "sp": "rsp"}
 _NOT_IN_SYSTEM_CALL = 2**64 - 1
 SYSTEM_CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
@@ -39,6 +40,10 @@ class Registers(ctypes.Structure):
 
     def copy(self) -> "Registers":
         return Registers.from_buffer_copy(self)
+
+    def by_name(self) -> dict[str, int]:
+        """With the processor's own names: rip and rsp."""
+        return {_OWN_NAMES.get(name, name): getattr(self, name) for name in _NAMES.split()}
 
     @property
     def thread_pointer(self) -> int:

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 class Reader:
     def __init__(
         self,
@@ -9,6 +11,8 @@ class Reader:
         column: int,
         all_ids: bool,
         bare_ids: bool,
+        stack_depth: int,
+        describe_frame: Callable[[int, int], bytes] | None,
         /,
     ) -> None: ...
     def define(self, opening: bytes, resuming: bytes, program: bytes, /) -> None:

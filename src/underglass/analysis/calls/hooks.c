@@ -8,7 +8,13 @@ static inline size_t ug_read_some(void *to, uint64_t from, size_t size)
     return ug_read_bytes(to, from, size);
 }
 
+static inline bool ug_read(void *to, uint64_t from, size_t size)
+{
+    return ug_read_bytes(to, from, size) == size;
+}
+
 #include "capture.h"
+#include "unwind.h"
 
 #define HINT_COUNT 1024
 
@@ -29,6 +35,7 @@ _Static_assert(sizeof(struct scratch) <= UG_THREAD_SCRATCH_SIZE, "the scratch sp
 
 /* The map from (return address, the hook's word) to a Callee. The controller has hooked each such return. */
 uint64_t ug_call_sites;
+const struct ug_stack_request *ug_stack_request;
 
 static inline const struct ug_program *program_of(const struct ug_callee *callee)
 {
@@ -66,6 +73,31 @@ static __attribute__((noinline)) size_t capture_arguments(struct scratch *scratc
     return ug_capture_entry(program_of(callee), &values, out);
 }
 
+/* Gives the number of words written. */
+static __attribute__((noinline)) size_t capture_stack(const struct ug_stack_request *request,
+                                                      const struct ug_frame *frame, uint64_t *words)
+{
+    const uint64_t *stack = (const uint64_t *)ug_program_stack(frame);
+    size_t count = ug_unwind((const void *)(request + 1), *stack, (uint64_t)(stack + 1), frame->rbp, words,
+                             request->depth);
+    words[count] = request->layout;
+    return count + 1;
+}
+
+static __attribute__((noinline)) uint64_t first_call(struct ug_thread *thread, uint64_t word,
+                                                     uint64_t return_address)
+{
+    uint64_t start = ug_ticks(), callee = ug_ask(UG_ASK_CALL, word, return_address);
+    struct ug_stall_record *stall = ug_reserve(thread, sizeof *stall);
+    if (stall) {
+        stall->record.kind = UG_RECORD_STALL;
+        stall->record.time = ug_ticks();
+        stall->ticks = stall->record.time - start;
+        ug_commit(thread, &stall->record, sizeof *stall);
+    }
+    return callee;
+}
+
 void ug_on_call(struct ug_frame *frame)
 {
     struct ug_thread *thread = ug_current_thread();
@@ -75,7 +107,7 @@ void ug_on_call(struct ug_frame *frame)
     uint64_t known =
         ug_look_up(__atomic_load_n(&ug_call_sites, __ATOMIC_RELAXED), return_address, frame->word);
     if (ug_unlikely(!known))
-        known = ug_ask(UG_ASK_CALL, frame->word, return_address);
+        known = first_call(thread, frame->word, return_address);
     if (known <= UG_CALL_IGNORED)
         return;
 
@@ -87,18 +119,22 @@ void ug_on_call(struct ug_frame *frame)
     if (recorded_already)
         return;
 
-    struct ug_call_record *call = ug_reserve(thread, sizeof *call + program_of(callee)->entry_size);
+    const struct ug_stack_request *request = __atomic_load_n(&ug_stack_request, __ATOMIC_RELAXED);
+    size_t room = program_of(callee)->entry_size + (request ? 8 * request->depth + 8 : 0);
+    struct ug_call_record *call = ug_reserve(thread, sizeof *call + room);
     if (!call)
         return;
     if (flags & (UG_CAPTURES_RETURN | UG_REPORTS_RESULT))
         leave_hint(scratch, callee, frame);
     size_t size = flags & UG_COUNTED_ONLY ? 0 : capture_arguments(scratch, callee, frame, call + 1);
+    size_t stack_words = request ? capture_stack(request, frame, (uint64_t *)(call + 1) + size / 8) : 0;
+    call->stack_words = stack_words;
     call->record.kind = UG_RECORD_CALL;
     call->stack = stack;
     call->return_address = return_address;
     call->callee = callee->id;
     call->record.time = ug_ticks();
-    ug_commit(thread, &call->record, sizeof *call + size);
+    ug_commit(thread, &call->record, sizeof *call + size + 8 * stack_words);
 }
 
 static size_t capture_result(struct scratch *scratch, const struct hint *hint,

@@ -32,6 +32,7 @@ class Style(NamedTuple):
     column: int = 50  # of the = before a result
     all_ids: bool = False  # even the first thread's lines start with its id
     bare_ids: bool = False  # "N " and not "[pid N] "
+    stack_depth: int = 0  # how many frames to show with each call
 
 
 class Heading(NamedTuple):
@@ -49,9 +50,12 @@ class Total(NamedTuple):
 
 
 class Journal:
-    def __init__(self, style: Style) -> None:
+    def __init__(self, style: Style, describe_frame: Callable[[int, int], bytes] | None = None) -> None:
+        """`describe_frame` gives the lines for a layout and a frame, and is needed with a stack depth."""
         self.style = style
-        self._reader = _reader.Reader(_OUTPUTS.index(style.output), _STAMPS.index(style.stamp), *style[2:])
+        self._reader = _reader.Reader(
+            _OUTPUTS.index(style.output), _STAMPS.index(style.stamp), *style[2:], describe_frame
+        )
         self._changed = threading.Condition()
         self._callees: dict[tuple[Heading, bytes], int] = {}
         self._undefined: list[tuple[Heading, bytes]] = []

@@ -16,8 +16,8 @@ THROUGH_SLOT = 4
 THROUGH_REGISTER = 8  # hooked at the function itself, which a call through a slot reaches too
 COUNTED_ONLY = 16  # no values are wanted
 
-# Record.kind. The first two come from hooks, or from the controller for a system call.
-RECORD_CALL, RECORD_RETURN, RECORD_BIRTH, RECORD_SIGNAL, RECORD_END = range(1, 6)
+# Record.kind. The first three come from hooks, or from the controller for a system call.
+RECORD_CALL, RECORD_RETURN, RECORD_STALL, RECORD_BIRTH, RECORD_SIGNAL, RECORD_END = range(1, 7)
 
 
 class Callee(SharedStruct):
@@ -28,12 +28,20 @@ class Callee(SharedStruct):
 
 
 class CallRecord(SharedStruct):
-    """The captured arguments follow."""
+    """The captured arguments follow. Then come the frames of its stack, a word each, and their layout's."""
 
     record: Record
     stack: u64  # the address of the return address, which pairs a return with its call
     return_address: u64
-    callee: u64
+    callee: u32
+    stack_words: u32
+
+
+class StackRequest(SharedStruct):
+    """Asks for the stack of each call. The directory of unwind tables follows."""
+
+    layout: u64  # names the process's present list of modules
+    depth: u64
 
 
 class ReturnRecord(SharedStruct):
@@ -50,6 +58,13 @@ class ReturnRecord(SharedStruct):
 class CaptureHead(SharedStruct):
     callee: u32
     size: u32  # of the values that follow
+
+
+class StallRecord(SharedStruct):
+    """The thread waited for the controller, which the durations of its open calls leave out."""
+
+    record: Record
+    ticks: u64
 
 
 class EventRecord(SharedStruct):

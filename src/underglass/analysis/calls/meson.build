@@ -10,7 +10,7 @@ if host_machine.cpu_family() == 'x86_64'
   calls_image = executable(
     'calls_image',
     ['hooks.c', 'hooks.S', calls_layouts, values_layouts],
-    include_directories: 'values',
+    include_directories: ['values', '../../symbols/unwind'],
     kwargs: freestanding,
   )
   custom_target(
@@ -21,7 +21,7 @@ if host_machine.cpu_family() == 'x86_64'
   )
   python.extension_module(
     '_reader',
-    ['reader/lines.c', 'reader/merge.c', 'reader/module.c', 'reader/pairing.c', calls_layouts],
+    ['reader/frames.c', 'reader/lines.c', 'reader/merge.c', 'reader/module.c', 'reader/pairing.c', calls_layouts],
     c_args: '-D_GNU_SOURCE=1',
     dependencies: [runtime_headers, values_show],
     install: true,

@@ -1,7 +1,7 @@
 """Records the calls, system calls, signals and ends of a process in a journal."""
 
 import errno
-from typing import NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from underglass.analysis.calls import _reader, layouts
 from underglass.analysis.calls.functions import Choice, Function, Module
@@ -20,6 +20,12 @@ from underglass.process.rings import Ring
 from underglass.process.space import Host
 from underglass.process.task import Task
 from underglass.x86.injection import RESTART_CODES
+
+_ROOM_FOR_HEADS_AND_STACK = 1 << 14
+
+if TYPE_CHECKING:
+    from underglass.analysis.calls.stacks import Stacks
+    from underglass.symbols.module import ModuleFile
 
 
 class Presenter(Protocol):
@@ -47,6 +53,7 @@ class Recording(NamedTuple):
     limits: Limits
     entries: bool  # whether any may be picked
     system_calls: bool
+    stacks: "Stacks | None"
 
 
 class _OpenSystemCall(NamedTuple):
@@ -69,6 +76,8 @@ class RecordedTarget(HookedTarget):
         self._described: dict[Function, tuple[int, bytes, int]] = {}  # the id, the program and the flags
         self._system_calls: dict[int, tuple[int, bytes]] = {}
         self._resolvers: dict[int, Function] = {}
+        self._layout = 0
+        self._unwind_tables: dict[ModuleFile, int] = {}
         self._start_afresh()
         for task in tasks:
             self._journal.note(task.tid, layouts.RECORD_BIRTH, EventRecord(pid=task.pid))
@@ -82,8 +91,17 @@ class RecordedTarget(HookedTarget):
     def fork(self, child: Task) -> Self:
         twin = super().fork(child)
         twin._described, twin._resolvers = dict(self._described), dict(self._resolvers)
+        twin._unwind_tables = dict(self._unwind_tables)
         twin._start_afresh()
         return twin
+
+    def on_modules(self, modules: list[Module]) -> None:
+        if modules and (stacks := self._recording.stacks):
+            self._layout = stacks.new_layout(self.loader.modules)
+            request = bytes(layouts.StackRequest(self._layout, stacks.depth))
+            address = self.store(request + stacks.directory(self._layout, self, self._unwind_tables))
+            self.memory.write_word(self.runtime.address("ug_stack_request"), address)
+        super().on_modules(modules)
 
     def on_unload(self, module: Module) -> None:
         super().on_unload(module)
@@ -127,7 +145,7 @@ class RecordedTarget(HookedTarget):
         return self._journal.callee(heading, program), program, flags
 
     def _compile(self, name: str, prototype: Prototype | None) -> bytes:
-        limits, room = self._recording.limits, self.ring_size // 2 - 1024
+        limits, room = self._recording.limits, self.ring_size // 2 - _ROOM_FOR_HEADS_AND_STACK
         while True:
             program = compile_prototype(prototype, limits)
             sizes = Program.from_buffer_copy(program)
@@ -163,6 +181,9 @@ class RecordedTarget(HookedTarget):
         self._open[task] = _OpenSystemCall(call, callee, program)
         record = CallRecord(stack=_pairing_address(call), return_address=call.pc, callee=callee)
         values = _reader.capture(program, self.memory.fileno(), call.arguments, None)
+        if stacks := self._recording.stacks:
+            words = stacks.of_stopped_thread(self._layout, self, task) + self._layout.to_bytes(8, "little")
+            record.stack_words, values = len(words) // 8, values + words
         self._journal.note(task.tid, layouts.RECORD_CALL, record, values)
 
     def _leave_system_call(self, task: Task, result: int) -> None:

@@ -23,6 +23,10 @@ class Frame(NamedTuple):
         return cls(word & ~_EXACT, word >= _EXACT)
 
     @property
+    def word(self) -> int:
+        return self.address | _EXACT * self.exact
+
+    @property
     def lookup_address(self) -> int:
         """Where to look for the frame's function and line: for a return address, inside the call."""
         return self.address if self.exact else self.address - 1

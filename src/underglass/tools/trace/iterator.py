@@ -10,7 +10,7 @@ from underglass.analysis.calls.journal import Style
 from underglass.analysis.calls.recorder import Command, environment_block
 from underglass.analysis.calls.values.program import Limits
 from underglass.errors import InputError
-from underglass.tools.trace.tracer import Options, Tracer
+from underglass.tools.trace.tracer import LARGEST, Options, Tracer
 
 
 class Call(NamedTuple):
@@ -30,6 +30,7 @@ class Call(NamedTuple):
     caller: str | None  # the module that made a call between modules
     library: str | None  # the module that holds a function traced by its entry
     is_system_call: bool
+    stack: list[dict[str, Any]] | None  # the caller first; None unless `stack_depth` asks for it
 
 
 class Trace(Iterator[Call]):
@@ -85,6 +86,7 @@ def trace(
     prototypes: Sequence[str | os.PathLike[str]] = (),
     string_limit: int = 32,
     array_limit: int = 4,
+    stack_depth: int = 0,
     env: Mapping[str, str] | None = None,
 ) -> Trace:
     """Run a command, or attach to a pid, and iterate over its calls.
@@ -95,8 +97,14 @@ def trace(
     """
     if isinstance(target, str):
         raise InputError(f"the target is the string {target!r}; give a list such as ['ls', '-l'], or a pid")
-    if min(string_limit, array_limit) < 0:
-        raise InputError("a limit is negative; give 0 or more")
+    for name, value in {
+        "string_limit": string_limit,
+        "array_limit": array_limit,
+        "stack_depth": stack_depth,
+    }.items():
+        if not 0 <= value <= LARGEST[name]:
+            raise InputError(f"{name} is {value}; give a number from 0 to {LARGEST[name]}")
+    style = Style(stack_depth=stack_depth)
     options = Options(
         imports=_listed(calls or ()),
         entries=_listed(functions),
@@ -110,9 +118,9 @@ def trace(
         json=True,
     )
     if isinstance(target, int):
-        return Trace(Tracer([target], options, Style()))
+        return Trace(Tracer([target], options, style))
     command = Command([os.fspath(word) for word in target], None if env is None else environment_block(env))
-    return Trace(Tracer([command], options, Style()))
+    return Trace(Tracer([command], options, style))
 
 
 def _listed(filters: str | Sequence[str]) -> Sequence[str]:

@@ -12,6 +12,8 @@ from underglass.tools.trace.prototypes.library import PrototypeLibrary
 if TYPE_CHECKING:
     from underglass.analysis.calls.debug_types import DebugPrototypes
 
+_C_LIBRARIES = ("libc.so", "libm.so", "libpthread.so", "libdl.so", "librt.so", "ld-")
+
 
 class Presenter(NamedTuple):
     output: Output
@@ -34,17 +36,24 @@ class Presenter(NamedTuple):
         return heading, function.prototype or self._prototype(function, modules)
 
     def _prototype(self, function: Function, modules: tuple[Module, ...]) -> Prototype | None:
-        owner = function.module if function.kind == "entry" else _definer(function.name, modules)
-        found = self.prototypes.function(
-            function.name, [each.name for each in ([owner] if owner else modules)]
+        name = function.name
+        owner = function.module if function.kind == "entry" else _definer(name, modules)
+        libraries = [module.name for module in ([owner] if owner else modules)]
+        # Our files describe the C library. Elsewhere a function may only share a name, such as `error`.
+        is_standard = not owner or owner.name.startswith(_C_LIBRARIES)
+        first = self.prototypes.function if is_standard else self.prototypes.users_function
+        return (
+            first(name, libraries)
+            or self._described(function, owner)
+            or self.prototypes.function(name, libraries)
         )
+
+    def _described(self, function: Function, owner: Module | None) -> Prototype | None:
+        """By debug information: the definition's, or else the caller's declaration."""
         if function.kind == "entry":
-            return found or self._debug_prototypes(function.module).at(
-                function.address - function.module.bias
-            )
-        for module in filter(None, (owner, function.module)):  # the caller may have a declaration
-            found = found or self._debug_prototypes(module).named(function.name)
-        return found
+            return self._debug_prototypes(function.module).at(function.address - function.module.bias)
+        found = self._debug_prototypes(owner).named(function.name) if owner else None
+        return found or self._debug_prototypes(function.module).named(function.name)
 
     def _debug_prototypes(self, module: Module) -> "DebugPrototypes":
         from underglass.analysis.calls.debug_types import DebugPrototypes

@@ -15,6 +15,7 @@ from underglass.tools.trace.presenter import Presenter
 from underglass.tools.trace.prototypes.library import PrototypeLibrary
 
 JSON_VERSION = 1
+LARGEST = {"string_limit": 1 << 20, "array_limit": 1 << 16, "stack_depth": 1000}
 _REMEDIES = {
     "-e": "no call between modules; for a function inside one, or in a static program, use -x",
     "-x": "no function; check the name, and that the file has its symbols",
@@ -48,13 +49,20 @@ class Tracer(Recorder):
         presenter = Presenter(
             style.output, prototypes, options.demangle, explicit, options.signals, options.follow, {}
         )
+        stacks = None
+        if style.stack_depth and not options.counts:
+            from underglass.analysis.calls.stacks import Stacks
+
+            stacks = Stacks(style.stack_depth, options.json, options.demangle)
+        journal = Journal(style, stacks.describe if stacks else None)
         recording = Recording(
-            Journal(style),
+            journal,
             self._choice,
             presenter,
             options.limits,
             bool(options.entries),
             options.system_calls,
+            stacks,
         )
         super().__init__(subjects, recording, options.follow)
 

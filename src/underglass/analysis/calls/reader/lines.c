@@ -67,8 +67,10 @@ static void put_stamp(struct reader *reader, uint64_t time)
 
 void ug_close_line(struct reader *reader, bool interrupted)
 {
-    if (reader->open_call)
-        ug_text_string(&reader->text, interrupted ? " <no return ...>\n" : " <unfinished ...>\n");
+    if (!reader->open_call)
+        return;
+    ug_text_string(&reader->text, interrupted ? " <no return ...>\n" : " <unfinished ...>\n");
+    ug_write_stack(reader, reader->open_call);
     reader->open_call = NULL;
 }
 
@@ -122,6 +124,11 @@ static void write_object(struct reader *reader, const struct thread *thread, con
     ug_text_unsigned(text, call->depth);
     PUT(text, ", \"address\": ");
     ug_text_unsigned(text, call->return_address);
+    if (call->stack_words) {
+        PUT(text, ", \"stack\": [");
+        ug_write_stack(reader, call);
+        ug_text_char(text, ']');
+    }
     PUT(text, ", \"arguments\": [");
     ug_show_entry(text, UG_JSON, callee->program, call->values, call->values_size);
     ug_show_rest(text, UG_JSON, callee->program, call->values, call->values_size, values, size);
@@ -140,7 +147,7 @@ static void write_object(struct reader *reader, const struct thread *thread, con
         ug_text_json_string(text, error, strlen(error));
     }
     PUT(text, ", \"duration\": ");
-    put_seconds(text, nanoseconds_between(reader, call->time, ending->time), 9);
+    put_seconds(text, nanoseconds_between(reader, 0, ending->ticks), 9);
     PUT(text, "}\n");
 }
 
@@ -165,7 +172,8 @@ void ug_write_return(struct reader *reader, const struct thread *thread, const s
         write_object(reader, thread, call, ending);
         return;
     }
-    if (reader->open_call != call) {
+    bool is_whole = reader->open_call == call;
+    if (!is_whole) {
         start_line(reader, thread, ending->time, call->return_address, call->depth);
         ug_text_bytes(text, callee->resuming.data, callee->resuming.size);
     }
@@ -182,10 +190,12 @@ void ug_write_return(struct reader *reader, const struct thread *thread, const s
         ug_text_char(text, '?');
     if (reader->format.durations) {
         PUT(text, " <");
-        put_seconds(text, nanoseconds_between(reader, call->time, ending->time), 6);
+        put_seconds(text, nanoseconds_between(reader, 0, ending->ticks), 6);
         ug_text_char(text, '>');
     }
     ug_text_char(text, '\n');
+    if (call->stack_words && is_whole)
+        ug_write_stack(reader, call);
 }
 
 void ug_write_abandoned(struct reader *reader, const struct thread *thread, const struct call *call)

@@ -51,21 +51,45 @@ static void calibrate(struct clock *clock)
     clock->epoch_nanoseconds = read_clock(CLOCK_REALTIME, &clock->ticks);
 }
 
+/* With or without the GIL. */
+void ug_describe_frame(void *describer, uint64_t layout, uint64_t word, struct ug_text *lines)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *text =
+        PyObject_CallFunction(describer, "KK", (unsigned long long)layout, (unsigned long long)word);
+    if (text && PyBytes_Check(text))
+        ug_text_bytes(lines, PyBytes_AS_STRING(text), PyBytes_GET_SIZE(text));
+    if (!text)
+        PyErr_WriteUnraisable(describer);
+    if (!lines->size || lines->data[lines->size - 1] != '\n')
+        ug_text_string(lines, "null\n");
+    Py_XDECREF(text);
+    PyGILState_Release(state);
+}
+
 static int Reader_init(Reader *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     struct format *format = &self->reader.format;
     self->reader.clock.first_nanoseconds = read_clock(CLOCK_MONOTONIC, &self->reader.clock.first_ticks);
     tzset();
-    int parsed = PyArg_ParseTuple(arguments, "iippiipp", &format->output, &format->stamp, &format->durations,
-                                  &format->addresses, &format->indent, &format->column, &format->all_ids,
-                                  &format->bare_ids);
+    int parsed =
+        PyArg_ParseTuple(arguments, "iippiippiO", &format->output, &format->stamp, &format->durations,
+                         &format->addresses, &format->indent, &format->column, &format->all_ids,
+                         &format->bare_ids, &format->stack_depth, &self->reader.describer);
+    Py_XINCREF(self->reader.describer);
     return parsed ? 0 : -1;
 }
 
 static void Reader_dealloc(Reader *self)
 {
     struct reader *reader = &self->reader;
+    reader->format.output = OUTPUT_COUNTS; /* write nothing more */
+    reader->open_call = NULL;
     ug_end_all_threads(reader);
+    for (size_t index = 0; index < reader->frame_capacity; index++)
+        free(reader->frames[index].lines.data);
+    free(reader->frames);
+    Py_XDECREF(reader->describer);
     for (struct call *call; (call = reader->spare_calls); free(call))
         reader->spare_calls = call->tail_caller;
     for (size_t index = 0; index < reader->callee_count; index++) {

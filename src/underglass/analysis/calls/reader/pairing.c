@@ -44,11 +44,16 @@ static struct call *new_call(struct reader *reader, size_t values_size)
     return call;
 }
 
+static size_t size_of_values(const struct call *call)
+{
+    return call->values_size + 8 * call->stack_words;
+}
+
 /* Gives the call's tail caller. */
 static struct call *free_call(struct reader *reader, struct call *call)
 {
     struct call *tail_caller = call->tail_caller;
-    if (call->values_size > SMALL_VALUES) {
+    if (size_of_values(call) > SMALL_VALUES) {
         free(call);
     } else {
         call->tail_caller = reader->spare_calls;
@@ -136,19 +141,22 @@ static void unwind(struct thread *thread, uint64_t stack)
 }
 
 static void take_call(struct reader *reader, struct thread *thread, const struct ug_call_record *record,
-                      size_t values_size)
+                      size_t size)
 {
-    uint64_t callee = *(const volatile uint64_t *)&record->callee;
-    if (callee >= reader->callee_count) {
+    uint32_t callee = *(const volatile uint32_t *)&record->callee;
+    size_t stack_words = *(const volatile uint32_t *)&record->stack_words;
+    if (callee >= reader->callee_count || 8 * stack_words > size) {
         reader->damaged++;
         return;
     }
-    struct call *call = new_call(reader, values_size);
+    struct call *call = new_call(reader, size);
     call->stack = record->stack;
     call->return_address = record->return_address;
     call->time = record->record.time;
+    call->stalled = thread->stalled;
     call->callee = callee;
-    call->values_size = values_size;
+    call->values_size = size - 8 * stack_words;
+    call->stack_words = stack_words;
     reader->callees[callee].calls++;
     if ((call->tail_caller = withdraw(thread, call->stack)) && !is_tail_caller(call->tail_caller, call)) {
         abandon(reader, thread, call->tail_caller);
@@ -159,7 +167,7 @@ static void take_call(struct reader *reader, struct thread *thread, const struct
     if (reader->format.output == OUTPUT_COUNTS)
         return;
 
-    memcpy(call->values, record + 1, values_size);
+    memcpy(call->values, record + 1, size);
     unwind(thread, call->stack + !call->tail_caller);
     call->depth = thread->depth;
     if (thread->depth == thread->most_depth && thread->depth < MOST_DEPTH) {
@@ -187,10 +195,10 @@ static bool find_capture(const struct ug_return_record *record, size_t size, uin
 }
 
 static void show_return(struct reader *reader, const struct thread *thread, const struct call *call,
-                        const struct ug_return_record *record, size_t size)
+                        const struct ug_return_record *record, size_t size, uint64_t ticks)
 {
     const struct ug_program *program = reader->callees[call->callee].program;
-    struct ending ending = {.time = record->record.time};
+    struct ending ending = {.time = record->record.time, .ticks = ticks};
     uint64_t small[16], *captured = small;
     if (!find_capture(record, size, call->callee, &ending) && !(program->flags & UG_FLOATS_AT_RETURN)) {
         struct ug_values values = {.result = {record->rax, record->rdx}, .error = record->error};
@@ -215,10 +223,11 @@ static void take_return(struct reader *reader, struct thread *thread, const stru
     if (call)
         unwind(thread, call->stack + 1);
     for (; call; call = free_call(reader, call)) {
-        if (record->record.time > call->time)
-            reader->callees[call->callee].ticks += record->record.time - call->time;
+        int64_t ticks = record->record.time - call->time - (thread->stalled - call->stalled);
+        ticks = ticks > 0 ? ticks : 0;
+        reader->callees[call->callee].ticks += ticks;
         if (reader->format.output != OUTPUT_COUNTS)
-            show_return(reader, thread, call, record, size);
+            show_return(reader, thread, call, record, size, ticks);
     }
 }
 
@@ -226,7 +235,8 @@ static struct call *copy_calls(struct reader *reader, const struct call *call)
 {
     if (!call)
         return NULL;
-    struct call *copy = memcpy(new_call(reader, call->values_size), call, sizeof *call + call->values_size);
+    struct call *copy =
+        memcpy(new_call(reader, size_of_values(call)), call, sizeof *call + size_of_values(call));
     copy->tail_caller = copy_calls(reader, call->tail_caller);
     return copy;
 }
@@ -238,6 +248,7 @@ static void inherit(struct reader *reader, struct thread *child, struct thread *
     for (size_t index = 0; index < parent->bucket_count; index++)
         for (const struct call *call = parent->buckets[index]; call; call = call->same_bucket)
             store(child, copy_calls(reader, call));
+    child->stalled = parent->stalled;
     child->depth = child->most_depth = parent->depth;
     child->enclosing = ug_resize(child->enclosing, child->depth, sizeof *child->enclosing);
     for (size_t index = 0; index < child->depth; index++)
@@ -311,6 +322,8 @@ void ug_take_record(struct reader *reader, struct thread *thread, const struct u
         take_call(reader, thread, (const void *)record, size - sizeof(struct ug_call_record));
     else if (kind == UG_RECORD_RETURN && size >= sizeof(struct ug_return_record))
         take_return(reader, thread, (const void *)record, size);
+    else if (kind == UG_RECORD_STALL && size == sizeof(struct ug_stall_record))
+        thread->stalled += ((const struct ug_stall_record *)record)->ticks;
     else
         reader->damaged++;
 }

@@ -18,6 +18,7 @@ struct format {
     int output, stamp;
     int durations, addresses; /* whether each is shown */
     int indent, column;
+    int stack_depth;
     int all_ids, bare_ids; /* whether the first thread's lines have an id too; and "N " for "[pid N] " */
 };
 
@@ -32,15 +33,17 @@ struct callee {
 /* One that has yet to return. */
 struct call {
     uint64_t stack, return_address, time;
+    uint64_t stalled;         /* the thread's, at the start */
     struct call *tail_caller; /* the call that ended by jumping to this one; also links spare calls */
     struct call *same_bucket;
     uint32_t callee, depth;
-    size_t values_size;
-    uint8_t values[];
+    size_t values_size, stack_words;
+    uint8_t values[]; /* and after them the words of the stack */
 };
 
 struct thread {
     uint32_t tid, pid;
+    uint64_t stalled;      /* ticks in all */
     struct call *newest;   /* most calls return before the next begins, and never enter the table */
     struct call **buckets; /* the others, by stack address */
     size_t bucket_count, call_count;
@@ -57,6 +60,12 @@ struct clock {
 
 #define THREAD_BUCKETS 1024
 
+/* The lines for a frame. */
+struct frame {
+    uint64_t layout, word;
+    struct ug_text lines;
+};
+
 struct reader {
     struct format format;
     struct clock clock;
@@ -65,6 +74,9 @@ struct reader {
     struct thread *threads[THREAD_BUCKETS];
     uint32_t first_tid;
     struct call *spare_calls;
+    struct frame *frames; /* an open-addressing table */
+    size_t frame_count, frame_capacity;
+    void *describer;  /* for ug_describe_frame */
     uint64_t damaged; /* how many records made no sense */
 
     struct ug_text text;
@@ -78,7 +90,7 @@ struct reader {
 
 /* What a return tells. */
 struct ending {
-    uint64_t time;
+    uint64_t time, ticks;  /* its moment, and the call's duration */
     const uint8_t *values; /* NULL if the result is unknown */
     size_t values_size;
 };
@@ -106,6 +118,12 @@ void ug_take_record(struct reader *reader, struct thread *thread, const struct u
                     size_t size);
 void ug_take_event(struct reader *reader, struct thread *thread, const struct ug_event_record *event);
 void ug_end_all_threads(struct reader *reader);
+
+/* module.c. Appends at least one line. */
+void ug_describe_frame(void *describer, uint64_t layout, uint64_t word, struct ug_text *lines);
+
+/* frames.c. As lines of text, or as the inside of a JSON array. */
+void ug_write_stack(struct reader *reader, const struct call *call);
 
 /* lines.c */
 void ug_close_line(struct reader *reader, bool interrupted);

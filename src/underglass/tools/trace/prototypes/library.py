@@ -31,7 +31,7 @@ class PrototypeLibrary:
         ]
         self._directories = [path for path in (*paths, *_configuration_directories()) if os.path.isdir(path)]
         self._files: dict[str, PrototypeFile] = {}
-        self._search_paths: dict[tuple[str, ...], list[str]] = {}
+        self._search_paths: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
         self._earlier: list[PrototypeFile] = []
         named = [path for path in paths if not os.path.isdir(path)]
         personal = _existing([os.path.expanduser("~/.ltrace.conf")])
@@ -40,18 +40,23 @@ class PrototypeLibrary:
         for path in personal + named:
             self._earlier.insert(0, self._load(path, strict=path in named))
 
+    def users_function(self, name: str, libraries: Sequence[str]) -> Prototype | None:
+        """From the user's own files alone."""
+        return self._first(name, self._paths_for(tuple(libraries))[0])
+
     def function(self, name: str, libraries: Sequence[str]) -> Prototype | None:
         """The prototype of a symbol, given the SONAMEs of the libraries that may define it."""
-        key = tuple(libraries)
-        if key not in self._search_paths:
-            self._search_paths[key] = [
-                *_files_for(libraries, self._directories),
-                *self._for_all_libraries,
-                *(os.path.join(BUNDLED_DIRECTORY, each) for each in BUNDLED_FILES),
-                *_files_for(libraries, [SYSTEM_DIRECTORY]),
-                *_existing([SYSTEM_FILE]),
-            ]
-        return self._first(name, self._search_paths[key])
+        users, installed = self._paths_for(tuple(libraries))
+        return self._first(name, users + installed)
+
+    def _paths_for(self, libraries: tuple[str, ...]) -> tuple[list[str], list[str]]:
+        if libraries not in self._search_paths:
+            bundled = [os.path.join(BUNDLED_DIRECTORY, each) for each in BUNDLED_FILES]
+            self._search_paths[libraries] = (
+                _files_for(libraries, self._directories) + self._for_all_libraries,
+                bundled + _files_for(libraries, [SYSTEM_DIRECTORY]) + _existing([SYSTEM_FILE]),
+            )
+        return self._search_paths[libraries]
 
     def system_call(self, name: str) -> Prototype | None:
         """A user's own prototype for a system call."""
