@@ -1,0 +1,1 @@
+"""Processes and files as users see them: functions, points and patches."""

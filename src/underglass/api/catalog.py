@@ -1,0 +1,152 @@
+"""What one file calls its functions, globals and types. All addresses are link addresses."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from underglass.elf import structures as elf
+from underglass.elf.structures import Symbol
+from underglass.elf.symbols import SymbolTable, static_symbols
+from underglass.elf.versions import DT_VERSYM
+from underglass.snippets.types import Signature, Type
+from underglass.symbols.demangle import demangle
+from underglass.symbols.module import ModuleFile
+
+if TYPE_CHECKING:
+    from underglass.dwarf.info import DebugInfo
+    from underglass.symbols.symbolizer import Symbolizer
+
+FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+_OLD_VERSION = 0x8000  # VERSYM_HIDDEN: kept only for programs that were linked long ago
+_SHN_ABS = 0xFFF1
+
+
+class Catalog:
+    """Each part is read when it is first needed, debug information last."""
+
+    def __init__(self, file: ModuleFile) -> None:
+        self.file = file
+
+    @cached_property
+    def symbolizer(self) -> "Symbolizer":
+        from underglass.symbols.symbolizer import Symbolizer
+
+        return Symbolizer(self.file.elf)
+
+    @property
+    def info(self) -> "DebugInfo | None":
+        return self.symbolizer.info
+
+    @cached_property
+    def _exports(self) -> dict[str, Symbol]:
+        file, table = self.file.elf, self.file.dynamic_symbols
+        versions = [0] * len(table)
+        if DT_VERSYM in file.tags:
+            versions = file.read(file.tags[DT_VERSYM], 2 * len(table), "DT_VERSYM").cast("H").tolist()
+        oldest_first = sorted(zip(table, versions, strict=True), key=lambda row: row[1] < _OLD_VERSION)
+        return {symbol.name: symbol for symbol, _ in oldest_first if _is_placed(symbol)}
+
+    def _table(self, separate: bool) -> SymbolTable:
+        if separate and not len(self.file.static_symbols) and (files := self.symbolizer.debug_files):
+            return static_symbols(files.file)
+        return self.file.static_symbols
+
+    @cached_property
+    def _own(self) -> dict[str, list[Symbol]]:
+        return self._by_name(self._table(separate=False))
+
+    @cached_property
+    def _all(self) -> dict[str, list[Symbol]]:
+        return self._own if len(self.file.static_symbols) else self._by_name(self._table(separate=True))
+
+    def _by_name(self, table: SymbolTable) -> dict[str, list[Symbol]]:
+        found = {name: [symbol] for name, symbol in self._exports.items()}
+        for symbol in filter(_is_placed, table):
+            same = found.setdefault(symbol.name, [])
+            if all(each.link_address != symbol.link_address for each in same):
+                same.append(symbol)
+        return found
+
+    @cached_property
+    def _readable(self) -> dict[str, list[Symbol]]:
+        found: dict[str, list[Symbol]] = {}
+        for name, symbols in self._all.items():
+            if name.startswith(("_Z", "_R")) and "." not in name.replace("..", "").partition(".llvm.")[0]:
+                for spelling in {demangle(name), demangle(name, parameters=False)}:
+                    found.setdefault(spelling, []).extend(symbols)
+        return found
+
+    def own(self, name: str) -> list[Symbol]:
+        return self._own.get(name, [])
+
+    def exported(self, name: str) -> list[Symbol]:
+        return [self._exports[name]] if name in self._exports else []
+
+    def find(self, name: str) -> list[Symbol]:
+        """By symbol or by demangled name, in the separate debug file too."""
+        return self._all.get(name) or self._readable.get(name, [])
+
+    def spellings(self) -> Iterator[tuple[str, Symbol]]:
+        """Every name that `find` knows."""
+        for table in (self._all, self._readable):
+            yield from ((name, symbol) for name, symbols in table.items() for symbol in symbols)
+
+    @cached_property
+    def functions(self) -> dict[int, list[Symbol]]:
+        """The names at each address, the plainest first."""
+        found: dict[int, list[Symbol]] = {}
+        for symbols in self._all.values():
+            for symbol in symbols:
+                if symbol.type in FUNCTION_TYPES:
+                    found.setdefault(symbol.link_address, []).append(symbol)
+        return {address: sorted(found[address], key=_obscurity) for address in sorted(found)}
+
+    @cached_property
+    def _has_go(self) -> bool:
+        return bool(self.file.elf.section(".go.buildinfo"))
+
+    def is_go(self, address: int) -> bool:
+        """The C in a Go program has unwind information in .eh_frame, and the Go has none."""
+        return self._has_go and not self.file.frames.range_at(address)
+
+    def signature(self, address: int) -> Signature | None:
+        from underglass.snippets.debug_types import convert_signature
+
+        function = self.info.function_at(address) if self.info else None
+        if not function or function.link_address != address:
+            return None
+        found = self.symbolizer.symbols.at(address)
+        return convert_signature(function, found[0].name if found else "")
+
+    def declared_signature(self, name: str) -> Signature | None:
+        """Of a function that the file may only import."""
+        from underglass.snippets.debug_types import convert_signature
+
+        function = self.info.function(name) if self.info else None
+        return convert_signature(function) if function else None
+
+    def variable_type(self, name: str, address: int | None) -> Type | None:
+        """A declaration serves where there is no definition at the address."""
+        from underglass.snippets.debug_types import convert_type
+
+        variables = list(self.info.variables(name)) if self.info else []
+        defined = [each for each in variables if address is not None and each.link_address == address]
+        declared = [each for each in variables if each.link_address is None and each.is_external]
+        return next((convert_type(each.type) for each in defined or declared), None)
+
+    def type(self, name: str) -> Type | None:
+        from underglass.snippets.debug_types import convert_type
+
+        type = self.info.type(name) if self.info else None
+        return convert_type(type) if type else None
+
+
+def _is_placed(symbol: Symbol) -> bool:
+    return symbol.type in (*FUNCTION_TYPES, elf.STT_OBJECT) and symbol.section_index not in (
+        elf.SHN_UNDEF,
+        _SHN_ABS,
+    )
+
+
+def _obscurity(symbol: Symbol) -> tuple[bool, int, int]:
+    return symbol.binding == elf.STB_LOCAL, len(symbol.name) - len(symbol.name.lstrip("_")), len(symbol.name)

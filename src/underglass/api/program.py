@@ -1,0 +1,205 @@
+"""What a process and a file have in common: finding code by name, and putting snippets in it."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from typing import NamedTuple, TypeVar
+
+from underglass.api.catalog import FUNCTION_TYPES
+from underglass.api.chains import Chains, Changes, Link, Placed, install
+from underglass.api.functions import Function
+from underglass.api.names import Names, listed
+from underglass.api.points import Patch, Point, Spot
+from underglass.elf.structures import Symbol
+from underglass.errors import InputError, PatchError, warn
+from underglass.patch.patcher import Patcher, When
+from underglass.patch.routines import Routines
+from underglass.snippets.compiler.context import suggest
+from underglass.snippets.hook import Hook, compile_hook
+from underglass.snippets.source import Snippet
+from underglass.symbols import module as loaded
+from underglass.symbols.ifunc import is_resolver, resolver_name
+from underglass.x86.liveness import live_at
+
+Result = TypeVar("Result")
+_TAGS = range(-(2**31), 2**31)
+
+
+class Module(NamedTuple):
+    """The program itself, or a library. `bias` is what has been added to the addresses in its file."""
+
+    name: str
+    path: str
+    start: int
+    end: int
+    bias: int
+
+
+class _Batch(threading.local):
+    def __init__(self) -> None:
+        self.depth = 0
+        self.steps: list[Link | Patch] = []  # a patch here is to be removed
+
+
+class Program(ABC):
+    """Code that takes snippets: a Process or a Binary."""
+
+    def __init__(self, routines: Callable[[loaded.ModuleFile], Routines], is_live: bool) -> None:
+        self._routines = routines
+        self._names = Names(self._loaded, self._choose, is_live)
+        self._chains = Chains()
+        self._placed = Placed(self._place)
+        self._batch = _Batch()
+
+    @abstractmethod
+    def _loaded(self) -> Sequence[loaded.Module]:
+        """In the order in which the dynamic linker searches them, the program first."""
+
+    @abstractmethod
+    def _patcher(self, module: loaded.Module) -> Patcher | None:
+        """None once the module has gone."""
+
+    @abstractmethod
+    def _place(self, hook: Hook) -> int:
+        """Link a hook, write its code and give the address. Called inside `_run`."""
+
+    @abstractmethod
+    def _run(self, action: Callable[[], Result]) -> Result:
+        """All patching is done through this, one action at a time."""
+
+    def _choose(self, resolver: int) -> int | None:
+        """The address that an IFUNC resolver gives, if it can be known. Called outside `_run`."""
+        return None
+
+    @property
+    def modules(self) -> list[Module]:
+        """The program, then its libraries."""
+        return [Module(each.name, each.path, each.start, each.end, each.bias) for each in self._loaded()]
+
+    def _matching(self, pattern: str) -> list[loaded.Module]:
+        modules = self._loaded()
+        found = [each for each in modules if fnmatchcase(each.name, pattern) or pattern == each.path]
+        if not found:
+            raise InputError(f"no module matches `{pattern}`: there is {listed(it.name for it in modules)}")
+        return found
+
+    def _module_at(self, address: int) -> loaded.Module | None:
+        return next((each for each in self._loaded() if each.start <= address < each.end), None)
+
+    def function(self, name: str, module: str = "*") -> Function:
+        """By symbol, or by demangled name with or without parameters. `module` is a glob, as "libc.so*".
+
+        The program's own function wins over a library's. In a process, an IFUNC such as `strlen` means the
+        function that it chose. Raises InputError if the name is unknown or could mean several.
+        """
+        modules = self._matching(module)
+        if found := self._names.find(name, modules, FUNCTION_TYPES):
+            return self._function(*found)
+        spellings = (row for each in modules for row in self._names.catalog(each).spellings())
+        known = (spelling for spelling, symbol in spellings if symbol.type in FUNCTION_TYPES)
+        advice = suggest(name, known, "it may be inlined, stripped, or in a library that is not loaded")
+        raise InputError(f"{modules[0].path}: there is no function `{name}`: {advice}")
+
+    def _function(self, module: loaded.Module, symbol: Symbol) -> Function:
+        address = module.bias + symbol.link_address
+        if not is_resolver(symbol):
+            return Function(self, module, address, symbol.name)
+        chosen = self._choose(address)
+        if chosen and (home := self._module_at(chosen)):
+            return Function(self, home, chosen, symbol.name)
+        cause = "chose code that is in no file" if chosen else "chooses its code only when it is loaded"
+        raise PatchError(f"{module.path}: `{symbol.name}` is an IFUNC that {cause}: use its call sites")
+
+    def functions(self, pattern: str = "*", module: str = "*") -> list[Function]:
+        """Those with a symbol or a demangled name that matches a glob. Aliases count once."""
+        found: dict[int, Function] = {}
+        for each in self._matching(module):
+            for name, symbol in self._names.catalog(each).spellings():
+                if symbol.type in FUNCTION_TYPES and fnmatchcase(name, pattern):
+                    if is_resolver(symbol) and not self._names.is_live:
+                        symbol = symbol._replace(name=resolver_name(symbol.name), type=FUNCTION_TYPES[0])
+                    try:
+                        function = self._function(each, symbol)
+                        found.setdefault(function.address, function)
+                    except PatchError as error:
+                        warn(f"left out: {error}")
+        return list(found.values())
+
+    def insert(self, snippet: Snippet, points: Iterable[Point], *, first: bool = False) -> Patch:
+        """Put one snippet at many points, much faster than one by one. `call.tag` is the point's index."""
+        return self._insert(snippet, [(point, tag) for tag, point in enumerate(points)], first)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Insertions and removals in this `with` block take effect together at its end, in one pause.
+
+        If the block raises, or one of them fails, none does.
+        """
+        batch, start = self._batch, len(self._batch.steps)
+        batch.depth += 1
+        try:
+            yield
+        except BaseException:
+            del batch.steps[start:]
+            raise
+        finally:
+            batch.depth -= 1
+        if not batch.depth:
+            steps, batch.steps = batch.steps, []
+            self._run(lambda: self._apply(steps))
+
+    def _insert(self, snippet: Snippet, points: list[tuple[Point, int]], first: bool) -> Patch:
+        patch = Patch(self, f"{getattr(snippet, '__name__', snippet)} at {len(points)} point(s)")
+        compiled: dict[Hashable, Hook] = {}
+        with self.batch():
+            for point, tag in points:
+                if not isinstance(point, Point) or point._program is not self:
+                    raise InputError(
+                        f"{point!r} is not a point of this program: give one like function.entry"
+                    )
+                if not isinstance(tag, int) or tag not in _TAGS:
+                    raise InputError(f"the tag {tag!r} is not a signed 32-bit integer: use a smaller one")
+                for spot in point._spots(snippet):
+                    if not (patcher := self._patcher(spot.module)):
+                        raise PatchError(
+                            f"{spot.module.path} is no longer loaded: look the function up again"
+                        )
+                    hook = self._compile(spot, compiled)
+                    self._batch.steps.append(Link(patch, (patcher, spot.where), hook, tag, first))
+        return patch
+
+    def _compile(self, spot: Spot, compiled: dict[Hashable, Hook]) -> Hook:
+        site = spot.site._replace(live=self._live(spot))
+        key = spot.snippet, site._replace(signature=None)
+        if hook := compiled.get(key):
+            return hook
+        hook = compile_hook(spot.snippet, site, self._names)
+        if not hook.uses_signature:
+            compiled[key] = hook
+        return hook
+
+    def _live(self, spot: Spot) -> int:
+        address = spot.where.address - spot.module.bias
+        routine = self._routines(spot.module.file).at(address)
+        if (index := routine.index(address)) is not None:
+            if spot.where.when is When.AFTER:
+                address = routine.starts[index + 1]
+            elif spot.where.when is When.TAKEN:
+                address = routine.targets[index]
+        return live_at(routine.code, routine.start, address)
+
+    def _remove(self, patch: Patch) -> None:
+        with self.batch():
+            self._batch.steps.append(patch)
+
+    def _apply(self, steps: list[Link | Patch]) -> None:
+        added = [step for step in steps if isinstance(step, Link)]
+        removed: set[object] = {step for step in steps if isinstance(step, Patch)}
+        changes = self._chains.after(added, removed)
+        self._install({at: chain for at, chain in changes.items() if self._patcher(at[0].module) is at[0]})
+        self._chains.record(changes, added, removed)
+
+    def _install(self, changes: Changes) -> None:
+        install(changes, self._chains.at, self._placed)
