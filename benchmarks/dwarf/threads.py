@@ -6,12 +6,16 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 from samples import parse_arguments
 
 from underglass import cache
+from underglass.dwarf import names
 from underglass.dwarf.sections import SECTIONS, load_sections
+from underglass.dwarf.threads import parallel_map
 from underglass.elf.file import ElfFile
 from underglass.symbols.debug_files import DebugFiles, find_debug_files
 
@@ -19,15 +23,31 @@ HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "src/underglass/dwarf/native"
 
 
-def time_index(files: DebugFiles, jobs: int) -> float:
+def time_index(files: DebugFiles, jobs: int, clock: Callable[[], float] = time.perf_counter) -> float:
     """From open sections to a name index that is in the cache."""
     with files.open(jobs) as info:
         for item in cache.items():
             if item.kind == "names":
                 os.unlink(item.path)
-        start = time.perf_counter()
+        start = clock()
         assert info.index
-        return time.perf_counter() - start
+        return clock() - start
+
+
+def serial_fraction(files: DebugFiles) -> float:
+    """The share of one thread's processor time that is outside the steps that threads divide."""
+    parallel = 0.0
+
+    def timed_map(work, items, jobs):
+        nonlocal parallel
+        start = time.thread_time()
+        results = parallel_map(work, items, jobs)
+        parallel += time.thread_time() - start
+        return results
+
+    with mock.patch.object(names, "parallel_map", timed_map):
+        total = time_index(files, 1, time.thread_time)
+    return 1 - parallel / total
 
 
 def scaling(files: DebugFiles, runs: int) -> None:
@@ -38,13 +58,18 @@ def scaling(files: DebugFiles, runs: int) -> None:
     seconds = [statistics.median(each) for each in zip(*rounds, strict=True)]
     for count, taken in zip(counts, seconds, strict=True):
         print(f"  index, --jobs {count:<3}{taken * 1000:8.1f} ms  {seconds[0] / taken:5.2f} times")
-    serial = (seconds[-1] / seconds[0] - 1 / counts[-1]) / (1 - 1 / counts[-1])  # Karp and Flatt's measure
     with files.open() as info:
         sizes = [unit.end - unit.offset for unit in info.units()]
     limit = sum(sizes) / max(sizes)
-    predicted = min(1 / (max(serial, 0) + (1 - max(serial, 0)) / 32), limit)
-    print(f"  serial fraction {serial:.1%}; the largest unit is 1/{limit:.0f} of the whole")
-    print(f"  prediction for 32 threads, by Amdahl's law: {predicted:.1f} times")
+    print(f"  the largest unit, which one thread reads, is 1/{limit:.1f} of the whole")
+    fractions = {
+        "timed directly": statistics.median(serial_fraction(files) for _ in range(runs)),
+        # Karp and Flatt's measure, which also counts contention for memory and for the GIL.
+        "from the speed-up": max((seconds[-1] / seconds[0] - 1 / counts[-1]) / (1 - 1 / counts[-1]), 0),
+    }
+    for method, serial in fractions.items():
+        predicted = 1 / (serial + (1 - serial) / min(32, limit))
+        print(f"  serial fraction {method}: {serial:.1%}, which predicts {predicted:.1f} times on 32 threads")
 
 
 def build(library: Path, *flags: str) -> ctypes.CDLL:

@@ -7,6 +7,7 @@ from dwarf_forms import FORMS, HEADER, OTHER, open_info
 
 from underglass.elf.file import ElfFile
 from underglass.elf.symbols import static_symbols
+from underglass.symbols.symbolizer import Symbolizer
 
 every_form = pytest.mark.parametrize("form", FORMS)
 each_compiler = pytest.mark.parametrize("compiler", ["g++", "clang++"])
@@ -113,6 +114,14 @@ CLASSES = {
     "Points": "Destructor *held; static Destructor shared; int a;",
     "Derives : Copy": "int b;",
     "Shares : virtual Plain": "int b;",
+    "String": "std::string held;",
+    "View": "std::string_view held;",
+    "Unique": "std::unique_ptr<int> held;",
+    "Pair": "std::pair<int, int> held;",
+    "Tuple": "std::tuple<int> held;",
+    "Optional": "std::optional<int> held;",
+    "OptionalCopy": "std::optional<Copy> held;",
+    "Atomic": "std::atomic<int> held;",
 }
 
 
@@ -120,7 +129,8 @@ CLASSES = {
 def test_passing_by_reference_is_as_the_compiler_does_it(compile_cpp, compiler):
     """Each function tells whether its argument arrived in the caller's frame, as a copy never does."""
     names = [head.split()[0] for head in CLASSES]
-    source = "".join(f"struct {head} {{ {body} }};\n" for head, body in CLASSES.items())
+    source = "".join(f"#include <{name}>\n" for name in ("atomic", "memory", "optional", "string", "tuple"))
+    source += "".join(f"struct {head} {{ {body} }};\n" for head, body in CLASSES.items())
     for name in names:
         source += f"int take_{name}({name} value) {{ return (void *)&value > __builtin_frame_address(0); }}\n"
     calls = "".join(f'__builtin_printf("%d ", take_{name}({name}()));' for name in names)
@@ -195,3 +205,14 @@ def test_parameter_packs_and_member_pointers(compile_cpp, compiler):
     [function] = (each for each in info.functions() if each.name.startswith("all<"))
     assert [each.type.size for each in function.signature.parameters] == [4, 8, 16, 8]
     assert str(function.signature.parameters[1].type) == "int S::*"
+
+
+def test_an_alias_has_its_targets_signature_and_an_ifunc_not_its_resolvers(compile_c):
+    source = """long real(long count) { return count; }
+        __asm__(".globl alias; .set alias, real");
+        static void *resolve(void) { return real; }
+        long chosen(long) __attribute__((ifunc("resolve")));
+        int main() {}"""
+    symbolizer = Symbolizer(ElfFile.open(compile_c(source, "-g")))
+    assert str(symbolizer.function("alias")) == "long int real(long int count)"
+    assert "resolve" not in str(symbolizer.function("chosen"))

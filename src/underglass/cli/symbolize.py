@@ -81,7 +81,12 @@ def _arriving_lines() -> Iterator[list[str]]:
     """All the whole lines that have arrived, as soon as there is one."""
     pending = b""
     while True:
-        chunk = os.read(sys.stdin.fileno(), 1 << 20)
+        try:
+            chunk = os.read(0, 1 << 20)
+        except OSError as error:
+            raise InputError(
+                f"standard input: {error.strerror}; give addresses there or as arguments"
+            ) from None
         *lines, pending = (pending + (chunk or (b"\n" if pending else b""))).split(b"\n")
         if len(pending) > 1 << 20:
             raise InputError("a line of standard input is over a megabyte; give one address on each line")

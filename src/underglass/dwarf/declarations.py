@@ -28,6 +28,11 @@ class Declaration:
         return self.entry.linkage_name
 
     @property
+    def language(self) -> str | None:
+        """A name from constants.LANGUAGES. Link-time optimisation mixes languages in a unit."""
+        return (self.entry.origins or [self.entry])[-1].unit.language or self.entry.unit.language
+
+    @property
     def is_external(self) -> bool:
         return bool(self.entry.holder(dw.DW_AT_external).number(dw.DW_AT_external))
 
@@ -63,12 +68,12 @@ class Function(Declaration):
 
     @lazy
     def signature(self) -> Signature | None:
-        """As the source has it. None for assembly, and where the compiler left types out (-g1).
+        """As the source has it. None for assembly and Go, and where the compiler left types out (-g1).
 
         A copy that the optimiser specialised, such as `f.isra.0`, may take its arguments differently.
         """
         entry = self.entry
-        if entry.unit.language == "assembly":
+        if self.language in ("assembly", "Go"):  # Go lists its results among the parameters.
             return None
         found = self._catalog.signature(entry)
         if found.parameters or found.result.kind != "void":

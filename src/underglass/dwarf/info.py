@@ -62,7 +62,10 @@ class DebugInfo:
         self.jobs = jobs or usable_cores()
         self._shared = DwarfFile(load_sections(supplement, self.jobs)).parts[0] if supplement else None
         self._main = DwarfFile(load_sections(file, self.jobs), self._shared)
-        self._package = Package(load_sections(package, self.jobs, split=True)) if package else None
+        self._package = None
+        if package:
+            with skipping("the package of split units"):
+                self._package = Package(load_sections(package, self.jobs, split=True))
         self._split_directories = split_directories
         self._split_files: dict[Unit, DwarfFile] = {}
         self._full_units: dict[Unit, Unit] = {}

@@ -8,6 +8,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from operator import attrgetter
 
 from underglass.dwarf._native import hash_name
 from underglass.dwarf.damage import skipping
@@ -67,10 +68,9 @@ class NameIndex:
 
 def _batches(part: Part) -> list[tuple[Unit, ...]]:
     size = max(_SMALLEST_BATCH, part.size // _MOST_BATCHES)
-    batches: dict[int, list[Unit]] = {}
-    for unit in part.units:
-        batches.setdefault(unit.offset // size, []).append(unit)
-    return list(map(tuple, batches.values()))
+    units, offset_of = part.units, attrgetter("offset")
+    cuts = [bisect_left(units, offset, key=offset_of) for offset in range(0, part.size + size, size)]
+    return [tuple(units[start:end]) for start, end in pairwise(cuts) if start < end]
 
 
 def _index(units: tuple[Unit, ...]) -> tuple[list[memoryview], bool]:

@@ -1,13 +1,19 @@
 """From an address to functions and source lines: by DWARF where there is some, else by ELF symbols."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
+from underglass.dwarf.damage import skipping
 from underglass.dwarf.info import DebugInfo, Frame
 from underglass.dwarf.threads import lazy
 from underglass.elf.file import ElfFile
+from underglass.elf.structures import STB_LOCAL, STT_FUNC
 from underglass.errors import DwarfError, ElfError, warn
 from underglass.symbols.debug_files import DEBUG_DIRECTORIES, find_debug_files
 from underglass.symbols.symbol_map import SymbolMap
+
+if TYPE_CHECKING:
+    from underglass.dwarf.declarations import Function
 
 _UNKNOWN = Frame(None, None, 0, 0, 0)
 
@@ -59,6 +65,20 @@ class Symbolizer:
                 name = symbol.name
             frames[-1:] = [outer._replace(function=name, path=outer.path or source)]
         return frames
+
+    def function(self, name: str) -> "Function | None":
+        """Like DebugInfo.function, but it also knows aliases such as libc's `puts`, and is quicker."""
+        if not self.info:
+            return None
+        symbol = self.symbols.table.find(name)
+        is_plain = (
+            symbol and symbol.type == STT_FUNC and symbol.binding != STB_LOCAL
+        )  # not an IFUNC's resolver
+        found = self.info.function_at(symbol.link_address) if symbol and is_plain else None
+        with skipping(f"the definition of {name}"):
+            if found and found.signature:
+                return found
+        return self.info.function(name) or found
 
     @lazy
     def symbols(self) -> SymbolMap:
