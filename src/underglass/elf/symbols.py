@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import compress
 
 from underglass.elf import structures as elf
 from underglass.elf.file import ElfFile, string_at, whole_rows
@@ -27,17 +29,20 @@ class SymbolTable:
     def _symbol(self, name: int, info: int, _other: int, section: int, address: int, size: int) -> Symbol:
         return Symbol(string_at(self._strings, name), address, size, info & 0xF, info >> 4, section)
 
+    @cached_property
+    def _defined(self) -> dict[int, int]:
+        """The first defined symbol with each name offset."""
+        name_offsets = self._rows.cast("I")[:: elf.SYMBOL.size // 4].tolist()
+        sections = self._rows.cast("H")[3 :: elf.SYMBOL.size // 2].tolist()
+        return dict(compress(zip(name_offsets[::-1], range(len(self))[::-1], strict=True), sections[::-1]))
+
     def find(self, name: str) -> Symbol | None:
         """A defined symbol by name, without decoding the rest of the table."""
         wanted = name.encode(errors="surrogateescape") + b"\0"
-        name_offsets = self._rows.cast("I")[:: elf.SYMBOL.size // 4].tolist()
         offset = -1
         while (offset := self._strings.find(wanted, offset + 1)) >= 0:
-            index = -1
-            for _ in range(name_offsets.count(offset)):
-                index = name_offsets.index(offset, index + 1)
-                if self[index].section_index != elf.SHN_UNDEF:
-                    return self[index]
+            if offset in self._defined:
+                return self[self._defined[offset]]
         return None
 
     def function_sizes(self) -> dict[int, int]:

@@ -17,37 +17,49 @@ _SHORT_REACH = 120
 
 
 class Plan:
-    """Instructions are given by index. `bypassed` ones have hooks that the routine's own branches skip."""
+    """Instructions are given by index."""
 
-    def __init__(
-        self, routine: Routine, hooked: Collection[int], bypassed: Collection[int], pins: Collection[int]
-    ) -> None:
+    def __init__(self, routine: Routine) -> None:
         self._routine = routine
-        self._bypassed = bypassed
-        self._pins = pins
+        self._bypassed: set[int] = set()
+        self._pins: Collection[int] = ()
         self._unsettled: list[int] = []
         self._cramped: set[int] = set()
         self.moved: set[int] = set()
+        self.entries: list[int] = []
         self.holes: dict[int, int] = {}  # the address of the hole for each entry that needs one
-        for index in hooked:
-            self._move(index)
-        self._settle()
-        for plain_only in (True, False):
-            if not (needy := [index for index in self._find_holes() if self._room(index) >= SHORT_JUMP_SIZE]):
-                break
-            for index in needy:
-                self._move_a_neighbour(index, plain_only)
-                self._settle()
-        self.traps = self._find_holes()
-        self.entries = [index for index in self.moved if self.is_entry(index)]
+        self.traps: list[int] = []
 
-    def runs(self) -> Iterator[range]:
-        """The stretches of moved instructions."""
-        for first in sorted(index for index in self.moved if index - 1 not in self.moved):
-            stop = first + 1
-            while stop in self.moved:
-                stop += 1
-            yield range(first, stop)
+    def grown(self, hooked: Collection[int], bypassed: Collection[int], pins: Collection[int]) -> "Plan":
+        """With more instructions moved. `bypassed` ones have hooks that the routine's own branches skip."""
+        plan = Plan(self._routine)
+        plan._bypassed, plan._pins = self._bypassed.union(bypassed), pins
+        plan._cramped, plan.moved = set(self._cramped), set(self.moved)
+        plan._unsettled += self.moved.intersection(bypassed)
+        for index in hooked:
+            plan._move(index)
+        plan._settle()
+        plan.traps = plan._find_holes()
+        for plain_only in (True, False):
+            if needy := [index for index in plan.traps if plan._room(index) >= SHORT_JUMP_SIZE]:
+                for index in needy:
+                    plan._move_a_neighbour(index, plain_only)
+                    plan._settle()
+                plan.traps = plan._find_holes()
+        plan.entries = list(filter(plan.is_entry, plan.moved.difference(self.moved).union(self.entries)))
+        return plan
+
+    def runs(self, touched: Collection[int]) -> Iterator[range]:
+        """The stretches of moved instructions that hold any of the given ones."""
+        stop = 0
+        for first in sorted(touched):
+            if first >= stop:
+                stop = first + 1
+                while first - 1 in self.moved:
+                    first -= 1
+                while stop in self.moved:
+                    stop += 1
+                yield range(first, stop)
 
     def _is_pinned(self, index: int) -> bool:
         return self._routine.is_pinned(index) or self._routine.starts[index] in self._pins

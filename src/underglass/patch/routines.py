@@ -47,7 +47,7 @@ class Routine(Sweep):
     def is_dead(self, index: int) -> bool:
         """Whether it is padding that never runs."""
         while (
-            index and index not in self.sources and self.is_padding(index) and not self._is_referred_to(index)
+            index and self.is_padding(index) and index not in self.sources and not self._is_referred_to(index)
         ):
             index -= 1
             if not self.flows[index].falls_through:

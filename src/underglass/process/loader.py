@@ -51,7 +51,7 @@ class Loader:
     @property
     def is_dynamic(self) -> bool:
         """Whether the linker runs before the program does."""
-        return bool(self._linker_base or (self.linker and _NOTICE in self.linker.file.exports))
+        return bool(self._linker_base or (self.linker and self.linker.file.dynamic_symbols.find(_NOTICE)))
 
     def notice_address(self) -> int | None:
         symbol = self.linker.file.symbol(_NOTICE) if self.linker else None

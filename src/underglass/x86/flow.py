@@ -36,6 +36,8 @@ _FLOWS = {
     FlowControl.EXCEPTION: Flow.HALT,
 }
 _PADDING = (Mnemonic.NOP, Mnemonic.INT3)
+_PADDING_STARTS = b"\x90\xcc\x0f\x66\x2e"
+_HLT = 0xF4
 _LONGEST_SHORT_BRANCH = 4  # with prefixes
 
 
@@ -59,6 +61,10 @@ class Sweep:
             elif self.flows[index] == Flow.CALL:
                 self.flows[index] = Flow.KERNEL
         self.end = self.starts[-1]
+        offset = -1
+        while (offset := code.find(_HLT, offset + 1)) >= 0:  # it faults in user mode
+            if (halt := self.index(start + offset)) is not None:
+                self.flows[halt] = Flow.HALT
 
     def __len__(self) -> int:
         return len(self.flows)
@@ -79,7 +85,8 @@ class Sweep:
         return self.starts[index + 1] - self.starts[index] <= _LONGEST_SHORT_BRANCH
 
     def is_padding(self, index: int) -> bool:
-        return self.decode(index).mnemonic in _PADDING
+        first = self.code[self.starts[index] - self.start]
+        return first in _PADDING_STARTS and self.decode(index).mnemonic in _PADDING
 
     def memory_target(self, index: int) -> int | None:
         """The address that an instruction gives relative to rip."""

@@ -5,7 +5,7 @@ written, a Place says what state of the original program it stands for.
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from iced_x86 import Decoder, Encoder, Mnemonic, Register
@@ -86,11 +86,10 @@ class Trampoline:
             tuple[int, int, int]
         ] = []  # a displacement's offset, its instruction's end, its target
 
-    def link(self, address: int, route: Callable[[int], int]) -> bytearray:
-        """The code for an address. `route` says where an original address is to be found now."""
-        for offset, end, target in self._fixups + [
-            (end - 4, end, route(target)) for end, target in self.exits
-        ]:
+    def link(self, address: int, routes: Mapping[int, int]) -> bytearray:
+        """The code for an address. `routes` says where original addresses that have moved are now."""
+        exits = [(end - 4, end, routes.get(target, target)) for end, target in self.exits]
+        for offset, end, target in self._fixups + exits:
             _INT32.pack_into(self.code, offset, target - address - end)
         return self.code
 

@@ -32,7 +32,7 @@ class _Loaded(NamedTuple):
 
 
 class HookedTarget(LiveTarget):
-    """The word of a call's hook is its position in `_hooked`, from 1."""
+    """The word of a call's hook is its position in `_hooked`, from 1; negated for a `_Loaded`."""
 
     def __init__(
         self, host: Host, tasks: list[Task], attached: bool, library: Library, choice: Choice
@@ -52,7 +52,8 @@ class HookedTarget(LiveTarget):
 
     def _hook_for(self, hooked: Function | _Loaded) -> Hook:
         self._hooked.append(hooked)
-        return Hook(self.runtime.address("ug_call_hook"), len(self._hooked))
+        sign = -1 if isinstance(hooked, _Loaded) else 1
+        return Hook(self.runtime.address("ug_call_hook"), sign * len(self._hooked))
 
     def on_modules(self, modules: list[Module]) -> None:
         again = [self._choice.meet(module) for module in modules]
@@ -149,9 +150,9 @@ class HookedTarget(LiveTarget):
 
     def function_called(self, word: int, return_address: int) -> tuple[Function, bool] | None:
         """What a call's hook stands for at one site, and whether the call goes through a register."""
-        if not 0 < word <= len(self._hooked):
+        if not 0 < (position := min(word, 2**64 - word)) <= len(self._hooked):
             return None
-        hooked = self._hooked[word - 1]
+        hooked = self._hooked[position - 1]
         if isinstance(hooked, Function):
             return hooked, False
         caller = hooked.caller
@@ -187,11 +188,11 @@ class HookedTarget(LiveTarget):
             warn(f"{function.name} has a caller for which its result is not shown: {error}")
 
     def _can_return_to(self, module: Module, address: int) -> bool:
-        """After a call that never returns come padding, the next function, or the code of a catch."""
+        """After a call that never returns come padding, a halt, the next function, or the code of a catch."""
         link_address = address - module.bias
         routine = self.library.routines(module.file).at(link_address - 1)
         index = len(routine) if link_address == routine.end else routine.index(link_address)
         if not index or routine.flows[index - 1] not in CALLS:
             return True
         at_end = all(map(routine.is_padding, range(index, len(routine))))
-        return not at_end and link_address not in routine.landing_pads
+        return not at_end and routine.flows[index] != Flow.HALT and link_address not in routine.landing_pads

@@ -103,22 +103,21 @@ void ug_on_call(struct ug_frame *frame)
     struct ug_thread *thread = ug_current_thread();
     if (!thread)
         return;
+    struct scratch *scratch = ug_scratch(thread);
     uint64_t stack = ug_program_stack(frame), return_address = *(uint64_t *)stack;
-    uint64_t known =
-        ug_look_up(__atomic_load_n(&ug_call_sites, __ATOMIC_RELAXED), return_address, frame->word);
+    /* A negative word is for calls through a register, but those through a slot arrive there as well. */
+    if (frame->word < 0 && scratch->last_slot_call == stack)
+        return;
+    uint64_t sites = __atomic_load_n(&ug_call_sites, __ATOMIC_RELAXED);
+    uint64_t known = ug_look_up(sites, return_address, frame->word);
     if (ug_unlikely(!known))
         known = first_call(thread, frame->word, return_address);
     if (known <= UG_CALL_IGNORED)
         return;
 
     const struct ug_callee *callee = (const struct ug_callee *)known;
-    struct scratch *scratch = ug_scratch(thread);
     uint32_t flags = callee->flags;
-    bool recorded_already = flags & UG_THROUGH_REGISTER && scratch->last_slot_call == stack;
     scratch->last_slot_call = flags & UG_THROUGH_SLOT ? stack : 0;
-    if (recorded_already)
-        return;
-
     const struct ug_stack_request *request = __atomic_load_n(&ug_stack_request, __ATOMIC_RELAXED);
     size_t room = program_of(callee)->entry_size + (request ? 8 * request->depth + 8 : 0);
     struct ug_call_record *call = ug_reserve(thread, sizeof *call + room);

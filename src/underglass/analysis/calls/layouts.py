@@ -13,8 +13,7 @@ MOST_TAIL_CALLS = 3  # how many calls that end at one return can each have their
 CAPTURES_RETURN = 1  # showing the return takes more than rax, rdx and errno
 REPORTS_RESULT = 2  # the thread asks ASK_RESULT when it returns
 THROUGH_SLOT = 4
-THROUGH_REGISTER = 8  # hooked at the function itself, which a call through a slot reaches too
-COUNTED_ONLY = 16  # no values are wanted
+COUNTED_ONLY = 8  # no values are wanted
 
 # Record.kind. The first three come from hooks, or from the controller for a system call.
 RECORD_CALL, RECORD_RETURN, RECORD_STALL, RECORD_BIRTH, RECORD_SIGNAL, RECORD_END = range(1, 7)

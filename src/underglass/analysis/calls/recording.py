@@ -126,8 +126,8 @@ class RecordedTarget(HookedTarget):
         if function not in self._described:
             self._described[function] = self._describe(function)
         callee, program, flags = self._described[function]
-        if function.kind == "import":
-            flags |= layouts.THROUGH_REGISTER if through_register else layouts.THROUGH_SLOT
+        if function.kind == "import" and not through_register:
+            flags |= layouts.THROUGH_SLOT
         if function.chooses:
             self._resolvers[callee] = function
             flags |= layouts.REPORTS_RESULT

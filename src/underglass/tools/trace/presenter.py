@@ -92,7 +92,7 @@ class Presenter(NamedTuple):
 
 
 def _definer(name: str, modules: tuple[Module, ...]) -> Module | None:
-    return next((module for module in modules if name in module.file.exports), None)
+    return next((module for module in modules if module.file.dynamic_symbols.find(name)), None)
 
 
 def _members(**members: object) -> str:
