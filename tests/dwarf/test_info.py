@@ -93,3 +93,35 @@ def test_code_that_the_linker_discarded_does_not_cover_real_code(compile_c, comp
     assert {(frame.function, frame.line) for frames in found.values() for frame in frames} == {("main", 4)}
     assert info.line_addresses("program.c", 2) == []
     assert info.function("discarded").link_address is None
+
+
+RARE_FORMS = r"""
+    .globl main; main: ret
+    .section .debug_abbrev
+    .byte 1, 0x11, 1, 0x72, 0x17, 0x73, 0x17, 0x55, 0x17, 0, 0  # a unit: two bases, and ranges
+    .byte 2, 0x34, 0, 0x03, 0x27, 0x3b, 0x16, 0x49, 0x15        # name: strx3, line: indirect, type: ref_udata
+    .byte 0x1c, 0x1e, 0x02, 0x04, 0x22, 0x0d, 0x11, 0x2b, 0, 0  # data16, block4, sdata, addrx3
+    .byte 0
+    .section .debug_info
+    0: .long 2f - 1f; 1: .short 5; .byte 1, 8; .long 0
+    .byte 1; .long 8, 8, 12
+    3: .byte 2, 1, 0, 0, 0x05; .short 700; .uleb128 3b - 0b
+    .ascii "sixteen bytes..."; .long 2; .ascii "ab"; .sleb128 -300; .byte 1, 0, 0
+    .byte 0; 2:
+    .section .debug_str; .asciz "unused"; .asciz "rare"
+    .section .debug_str_offsets; .long 12; .short 5, 0; .long 0, 7
+    .section .debug_addr; .long 20; .short 5; .byte 8, 0; .quad 0x100, 0x200
+    .section .debug_rnglists; .long 2f - 1f; 1: .short 5; .byte 8, 0; .long 0
+    .byte 2, 0, 1               # startx_endx
+    .byte 6; .quad 0x300, 0x310 # start_end
+    .byte 1, 1, 4, 8, 9, 0; 2:  # base_addressx, offset_pair
+    .section .note.GNU-stack
+"""
+
+
+def test_forms_that_compilers_seldom_use(compile_c):
+    [unit] = open_info(compile_c(RARE_FORMS, suffix=".s")).units()
+    root, variable = unit.entries()
+    assert root.ranges == [(0x100, 0x200), (0x300, 0x310), (0x208, 0x209)]
+    values = [value for _, value in variable.attributes.values()]
+    assert values == ["rare", 700, variable.offset, b"sixteen bytes...", b"ab", -300, 0x200]

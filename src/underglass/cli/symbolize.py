@@ -43,6 +43,7 @@ _FLAGS = {
 }
 # Programs that drive addr2line send one of these, and read up to its answer, to find where a stack ends.
 _MARKERS = ("", ",")
+_ANSWERS_PER_WRITE = 32
 
 
 def main(arguments: list[str]) -> int:
@@ -72,7 +73,9 @@ def main(arguments: list[str]) -> int:
     for batch in [words] if words else _arriving_lines():
         addresses = [_address(word, symbolizer, strict=bool(words)) for word in batch]
         stacks = symbolizer.frames_of(addresses)
-        sys.stdout.write("".join([printer.answer(address, stacks[address]) for address in addresses]))
+        # A little at a time: C++ names can make one string of it all tens of megabytes long.
+        for start in range(0, len(addresses), _ANSWERS_PER_WRITE):
+            sys.stdout.write(printer.answers(addresses[start : start + _ANSWERS_PER_WRITE], stacks))
         sys.stdout.flush()
     return 0
 
@@ -138,19 +141,25 @@ class _Printer:
         self._name = cache(lambda name: _printable(demangle(name) if "demangle" in flags else name))
         self._path = cache(lambda path: _printable(os.path.basename(path) if "basenames" in flags else path))
 
-    def answer(self, address: int, frames: list[Frame]) -> str:
-        flags = self._flags
-        pretty = "pretty-print" in flags
-        text = f"{address:#018x}{': ' if pretty else chr(10)}" if "addresses" in flags else ""
-        if not frames:
-            return text + ("" if "functions" not in flags else "?? " if pretty else "??\n") + "??:0\n"
-        for depth, (function, path, line, _, discriminator) in enumerate(
-            frames if "inlines" in flags else frames[:1]
-        ):
-            if depth and pretty:
-                text += " (inlined by) "
-            if "functions" in flags:
-                text += self._name(function or "??") + (" at " if pretty else "\n")
-            note = f" (discriminator {discriminator})" if discriminator and line else ""
-            text += f"{self._path(path or '??')}:{line or '?'}{note}\n"
-        return text
+    def answers(self, addresses: list[int], stacks: dict[int, list[Frame]]) -> str:
+        is_pretty = "pretty-print" in self._flags
+        has_address, has_function = "addresses" in self._flags, "functions" in self._flags
+        depth = None if "inlines" in self._flags else 1
+        after_address, after_name, before_caller = (
+            (": ", " at ", " (inlined by) ") if is_pretty else ("\n", "\n", "")
+        )
+        unknown = "??:0\n" if not has_function else "?? ??:0\n" if is_pretty else "??\n??:0\n"
+        pieces: list[str] = []
+        for address in addresses:
+            if has_address:
+                pieces.append(f"{address:#018x}{after_address}")
+            for function, path, line, _, discriminator in stacks[address][:depth]:
+                if has_function:
+                    pieces += self._name(function or "??"), after_name
+                note = f" (discriminator {discriminator})" if discriminator and line else ""
+                pieces += f"{self._path(path or '??')}:{line or '?'}{note}\n", before_caller
+            if stacks[address]:
+                pieces.pop()
+            else:
+                pieces.append(unknown)
+        return "".join(pieces)
