@@ -81,3 +81,27 @@ def cli(tmp_path):
         return subprocess.run([SCRIPTS / "underglass", *map(str, arguments)], **options)
 
     return run
+
+
+@pytest.fixture
+def trace(cli, tmp_path):
+    """trace("-e", "malloc", program) runs the tracer to its end and gives a tracing.Traced."""
+    from tracing import Traced
+
+    return lambda *arguments, **options: Traced(cli, tmp_path, *arguments, **options)
+
+
+@pytest.fixture
+def started():
+    """started(program) gives a Popen with pipes, as text. What still runs after the test is killed."""
+    processes = []
+
+    def start(*command, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, **options}
+        processes.append(subprocess.Popen(list(map(str, command)), **pipes))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()

@@ -27,7 +27,7 @@ struct hint {
 
 struct scratch {
     struct ug_floats floats;
-    uint64_t last_slot_call; /* its stack address, until anything else is recorded */
+    uint64_t last_slot_call; /* its stack and return addresses, mixed, until anything else is recorded */
     struct hint hints[HINT_COUNT] __attribute__((aligned(64)));
 };
 
@@ -105,8 +105,9 @@ void ug_on_call(struct ug_frame *frame)
         return;
     struct scratch *scratch = ug_scratch(thread);
     uint64_t stack = ug_program_stack(frame), return_address = *(uint64_t *)stack;
+    uint64_t this_call = stack ^ return_address << 32;
     /* A negative word is for calls through a register, but those through a slot arrive there as well. */
-    if (frame->word < 0 && scratch->last_slot_call == stack)
+    if (frame->word < 0 && scratch->last_slot_call == this_call)
         return;
     uint64_t sites = __atomic_load_n(&ug_call_sites, __ATOMIC_RELAXED);
     uint64_t known = ug_look_up(sites, return_address, frame->word);
@@ -117,7 +118,7 @@ void ug_on_call(struct ug_frame *frame)
 
     const struct ug_callee *callee = (const struct ug_callee *)known;
     uint32_t flags = callee->flags;
-    scratch->last_slot_call = flags & UG_THROUGH_SLOT ? stack : 0;
+    scratch->last_slot_call = flags & UG_THROUGH_SLOT ? this_call : 0;
     const struct ug_stack_request *request = __atomic_load_n(&ug_stack_request, __ATOMIC_RELAXED);
     size_t room = program_of(callee)->entry_size + (request ? 8 * request->depth + 8 : 0);
     struct ug_call_record *call = ug_reserve(thread, sizeof *call + room);
