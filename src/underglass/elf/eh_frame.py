@@ -112,6 +112,10 @@ class FrameIndex:
 
     def landing_pads(self, link_address: int) -> list[int]:
         """In order, where an exception can enter the code of the FDE that covers an address."""
+        return sorted({pad for _, _, pad in self.call_sites(link_address)})
+
+    def call_sites(self, link_address: int) -> list[tuple[int, int, int]]:
+        """In order, the start, end and landing pad of each stretch of that FDE that has a pad."""
         fde = self._covering(link_address)
         if not fde or not fde.lsda:
             return []
@@ -121,7 +125,7 @@ class FrameIndex:
             cursor.number(DW_EH_PE_uleb128)  # where the table of caught types is
         encoding = cursor.byte()
         size = cursor.number(DW_EH_PE_uleb128)
-        end, covered, pads = cursor.link_address + size, 0, set()
+        end, covered, sites = cursor.link_address + size, 0, []
         # Call sites are in order. In a function of several sections, Clang's `size` takes in the tables of
         # the later sections too, so this one ends where the order does.
         while cursor.link_address < end and covered < fde.end - fde.start:
@@ -130,9 +134,9 @@ class FrameIndex:
                 break
             covered = start + cursor.number(encoding)
             if pad := cursor.number(encoding):
-                pads.add(origin + pad)
+                sites.append((fde.start + start, fde.start + covered, origin + pad))
             cursor.number(DW_EH_PE_uleb128)  # the action
-        return sorted(pads)
+        return sites
 
     @cached_property
     def contents(self) -> tuple[int, memoryview]:

@@ -10,7 +10,7 @@ from typing import Self
 from underglass.errors import PatchError, warn
 from underglass.linux import ptrace
 from underglass.linux.proc import Memory
-from underglass.linux.signals import SI_KERNEL, Signal
+from underglass.linux.signals import ALL_BUT_FAULTS, SI_KERNEL, Signal
 from underglass.patch.arena import Arena
 from underglass.patch.patcher import Patcher, Point, When
 from underglass.patch.routines import Routines
@@ -231,11 +231,11 @@ class LiveTarget(Target):
                 if patcher := self.patcher_at(pc):
                     patcher.pin(pc, even_by_trap=True)
 
-    def _place(self, pc: int) -> Place | None:
+    def place_at(self, pc: int) -> Place | None:
         return next((each.places[pc] for each in self.patchers.values() if pc in each.places), None)
 
     def place_for_signal(self, task: Task, arriving: Signal) -> None:
-        while (place := self._place(task.registers.pc)) and place.is_jump:
+        while (place := self.place_at(task.registers.pc)) and place.is_jump:
             pc = task.registers.pc
             task.jump(trampoline.jump_destination(pc, self.memory.read(pc, trampoline.JUMP_SIZE)))
         registers = task.registers
@@ -249,11 +249,12 @@ class LiveTarget(Target):
         elif not arriving.is_fault:
             if place and place.upcoming:
                 self._enter_hook(task, place, *place.upcoming)
-            elif place or not (
-                self._arena.holds(registers.pc) or any(it.holds(registers.pc) for it in self.images)
-            ):
+            elif place or not self.is_ours(registers.pc):
                 return
-            self._defer(task, arriving)
+            self.defer(task, arriving, task.registers.sp)
+
+    def is_ours(self, pc: int) -> bool:
+        return self._arena.holds(pc) or any(image.holds(pc) for image in self.images)
 
     def _go_back(self, task: Task, place: Place, must: bool) -> bool:
         """Put a thread in the state of the original program that its place stands for."""
@@ -279,18 +280,22 @@ class LiveTarget(Target):
         task.jump(hook.code, place.stack - HOOK_DEPTH - 16)
         self.memory.write(task.registers.sp, struct.pack("<Qq", back, hook.word))
 
-    def _defer(self, task: Task, arriving: Signal) -> None:
-        """Have the hook that is running return to the gate, where the signal is taken up again."""
-        sp = task.registers.sp
+    def find_hook_return(self, sp: int) -> int | None:
+        """Where the return address is of the hook that has brought the stack down to `sp`."""
         stack = self.memory.read_some(sp, _DEEPEST_HOOK)
         for index, word in enumerate(memoryview(stack)[: len(stack) & ~7].cast("Q")):
-            if self._arena.holds(word) and (place := self._place(word)) and place.after_hook:
-                mask, slot = task.mask, sp + 8 * index
-                self.memory.write(slot + 16, struct.pack("<QQ", word, mask))
-                self.memory.write_word(slot, self.runtime.address("ug_gate"))
-                task.mask = ptrace.ALL_SIGNALS
-                task.deferred, task.signal = (arriving, mask), None
-                return
+            if self._arena.holds(word) and (place := self.place_at(word)) and place.after_hook:
+                return sp + 8 * index
+        return None
+
+    def defer(self, task: Task, arriving: Signal, sp: int) -> None:
+        """Have the hook that is running return to the gate, where the signal is taken up again."""
+        if slot := self.find_hook_return(sp):
+            mask = task.mask
+            self.memory.write(slot + 16, struct.pack("<QQ", self.memory.read_word(slot), mask))
+            self.memory.write_word(slot, self.runtime.address("ug_gate"))
+            task.mask = mask | ALL_BUT_FAULTS
+            task.deferred, task.signal = (arriving, mask), None
 
     # Events for subclasses
 

@@ -145,7 +145,7 @@ class Patcher:
             self._space.set_trap(address, address)
 
     def reachable(self, hooks: tuple[Hook, ...]) -> list[Hook]:
-        return [Hook(self._space.within_reach(it.code, self.module), it.word, it.repeatable) for it in hooks]
+        return [Hook(self._space.within_reach(it.code, self.module), *it[1:]) for it in hooks]
 
     def stub_for(self, link_end: int) -> int | None:
         return self._stubs[link_end][1] if link_end in self._stubs else None

@@ -72,6 +72,10 @@ class Rewrite:
         """Where a thread that stands at an original address can go on."""
         return address if address in self.entries else self.route(address)
 
+    def bypass(self, address: int) -> int:
+        """A way past an arrival hook that diverts. It stays good through all later changes."""
+        return self.inner[address] - trampoline.JUMP_SIZE
+
     def fresh_plan(self, hooks: Collection[Point], workshop: Workshop) -> Plan:
         return self._grow(Plan(self.routine), hooks, workshop)
 

@@ -220,7 +220,7 @@ class Supervisor:
             return  # killed meanwhile; its end is about to be reported
 
     def _resume_parked(self) -> None:
-        for task in [task for task in self._parked if not self._targets[task].held]:
+        for task in [task for task in self._parked if self._targets[task].may_run(task)]:
             self._resume(task)
 
     def _resume(self, task: Task, interrupt: bool = False) -> None:
@@ -334,6 +334,7 @@ class Supervisor:
                     self._resume(task)
                 time.sleep(0.001)
                 self.hold(target)
+            target.on_release()
         except ProcessLookupError:
             pass  # it was killed meanwhile
         if target.tasks:

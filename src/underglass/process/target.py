@@ -67,6 +67,9 @@ class Target(Space):
     def wants_system_calls(self) -> bool:
         return False
 
+    def may_run(self, task: Task) -> bool:
+        return not self.held
+
     def add(self, task: Task) -> None:
         self.tasks.append(task)
         self._rings.note_pointer(task, task.registers.thread_pointer)
@@ -185,6 +188,9 @@ class Target(Space):
 
     def on_exec(self, task: Task) -> None:
         """The task has left this target for a new program."""
+
+    def on_release(self) -> None:
+        """The code is restored, and the threads are about to be detached."""
 
     def on_exit(self, task: Task, status: int) -> None:
         """A thread has ended, with a status as wait(2) gives it. Its memory may have gone."""

@@ -24,6 +24,7 @@ SYSTEM_CALLS = {
     "clone": 56,
     "fork": 57,
     "vfork": 58,
+    "prctl": 157,
     "memfd_create": 319,
     "clone3": 435,
 }

@@ -24,6 +24,7 @@ class Hook(NamedTuple):
     code: int
     word: int = 0
     repeatable: bool = False  # running it twice for one visit does no harm
+    diverts: bool = False  # it is jumped to, after the point's other hooks, and the code there never runs
 
 
 class Place(NamedTuple):
@@ -105,6 +106,11 @@ class Trampoline:
         """`place` is the state before the hooks. Gives the state after them."""
         if not hooks:
             return place
+        if diversion := next((hook for hook in hooks if hook.diverts), None):
+            place = self.hooks([hook for hook in hooks if not hook.diverts], place)
+            self._put_relative(b"\xe9", diversion.code, _JUMP)
+            self.leave(place.original)  # for a wrapper that calls the original
+            return place._replace(exact=False)
         original, exact, slot, depth = place.original, place.exact, place.slot, self._depth
         # lea, since sub would change flags that are not saved yet
         steps = [
