@@ -7,11 +7,8 @@ from pathlib import Path
 
 from conftest import SCRIPTS
 
-HEADERS = "".join(
-    f"#include <{name}.h>\n"
-    for name in ["dlfcn", "errno", "fcntl", "math", "pthread", "setjmp", "signal", "stdio", "stdlib", "string", "unistd", "sys/wait"]
-)
-PRELUDE = "#define _GNU_SOURCE\n" + HEADERS
+HEADERS = "dlfcn errno fcntl math pthread setjmp signal stdio stdlib string unistd sys/wait"
+PRELUDE = "#define _GNU_SOURCE\n" + "".join(f"#include <{name}.h>\n" for name in HEADERS.split())
 
 
 class Traced:

@@ -5,15 +5,18 @@ import signal
 import pytest
 from tracing import PRELUDE
 
+import underglass as ug
+
 
 def test_threads_lose_no_call_and_fill_their_rings(compile_c, trace):
     program = compile_c(
         PRELUDE
-        + """void *work(void *n) { for (long i = 0; i < (long)n; i++) labs(i); return 0; }
+        + """void *work(void *n) { for (volatile long i = 0; i < (long)n; i += labs(1)) {} return 0; }
         int main(void) {
             pthread_t threads[4];
             for (int round = 0; round < 20; round++) {
-                for (int i = 0; i < 4; i++) pthread_create(&threads[i], 0, work, (void *)(round ? 10L : 100000L));
+                void *count = (void *)(round ? 10L : 100000L);
+                for (int i = 0; i < 4; i++) pthread_create(&threads[i], 0, work, count);
                 for (int i = 0; i < 4; i++) pthread_join(threads[i], 0);
             }
         }""",
@@ -71,7 +74,9 @@ def test_first_thread_may_end_before_the_others(compile_c, trace):
         PRELUDE
         + """pthread_t first;
         void *run(void *unused) { pthread_join(first, 0); dlopen("libm.so.6", RTLD_NOW); exit(atoi("5")); }
-        int main(void) { pthread_t t; first = pthread_self(); pthread_create(&t, 0, run, 0); pthread_exit(0); }""",
+        int main(void) {
+            pthread_t thread; first = pthread_self(); pthread_create(&thread, 0, run, 0); pthread_exit(0);
+        }""",
         "-fno-builtin -pthread",
     )
     run = trace(program)
@@ -108,7 +113,10 @@ def test_coroutines_pair_each_return_with_its_own_call(compile_c, trace):
     program = compile_c(
         """#include <ucontext.h>
         ucontext_t home, away; char stack[65536];
-        long visit(long n) { n % 2 ? swapcontext(&home, &away) : swapcontext(&away, &home); return 10 * n; }
+        long visit(long n) {
+            n % 2 ? swapcontext(&home, &away) : swapcontext(&away, &home);
+            return 10 * n;
+        }
         void other(void) { visit(2); visit(4); }
         int main(void) {
             getcontext(&away); away.uc_stack = (stack_t){stack, 0, sizeof stack}; makecontext(&away, other, 0);
@@ -116,9 +124,7 @@ def test_coroutines_pair_each_return_with_its_own_call(compile_c, trace):
         }""",
         "-g",
     )
-    from underglass import trace as iterate
-
-    calls = [(call.arguments, call.result) for call in iterate([program], functions="visit")]
+    calls = [(call.arguments, call.result) for call in ug.trace([program], functions="visit")]
     assert calls == [([1], 10), ([2], 20), ([3], 30), ([4], None)]
 
 
@@ -164,7 +170,7 @@ def test_queued_signals_keep_their_order_and_values(compile_c, trace):
                 }
                 _exit(0);
             }
-            while (next < 300) labs(1);
+            for (volatile long n = 0; next < 300;) n += labs(1);
             return wrong;
         }""",
         "-fno-builtin",
@@ -194,9 +200,7 @@ def test_fault_in_a_moved_instruction_shows_its_own_address_and_can_be_retried(c
     assert (run.status, len(run.matching(r"^store\(")), len(run.matching("resumed.*= 1"))) == (42, 1, 1)
 
 
-@pytest.mark.parametrize(
-    "disturbance", ['atoi("1"); atol("2"); atoll("3");', "pthread_kill(thread, SIGURG);"]
-)
+@pytest.mark.parametrize("disturbance", ['data[9] = atoi("1") + atol("2");', "pthread_kill(thread, SIGURG);"])
 def test_blocked_calls_are_not_cut_short(compile_c, trace, disturbance):
     """A first call pauses every thread, and ptrace lets even an ignored signal through."""
     program = compile_c(
@@ -213,7 +217,8 @@ def test_blocked_calls_are_not_cut_short(compile_c, trace, disturbance):
         }
         int main(void) {
             void *(*work[])(void *) = {writer, receiver, poller}, *fine; pthread_t threads[3]; long total = 0;
-            pipe(ends[0]); socketpair(AF_UNIX, SOCK_STREAM, 0, ends[1]); pipe(ends[2]); write(ends[1][1], "a", 1);
+            pipe(ends[0]); socketpair(AF_UNIX, SOCK_STREAM, 0, ends[1]); pipe(ends[2]);
+            write(ends[1][1], "a", 1);
             for (int i = 0; i < 3; i++) pthread_create(&threads[i], 0, work[i], 0);
             usleep(300000);
             for (int i = 0; i < 3; i++) { pthread_t thread = threads[i]; DISTURB }
@@ -247,7 +252,7 @@ def test_stop_and_continue(compile_c, trace):
     ("ending", "number"), [("raise(SIGKILL)", signal.SIGKILL), ("strlen(0)", signal.SIGSEGV)]
 )
 def test_last_calls_survive_a_sudden_end(compile_c, trace, ending, number):
-    source = f'int main(void) {{ for (int i = 0; i < 1000; i++) atoi("1"); {ending}; }}'
+    source = f'int main(void) {{ for (int i = 0; i < 1000;) i += atoi("1"); return {ending}; }}'
     run = trace(compile_c(PRELUDE + source, "-fno-builtin"))
     assert (run.status, len(run.matching("atoi"))) == (-number, 1000)
     assert run.matching(rf"^{ending[:5]}.*<no return \.\.\.>$")
@@ -287,7 +292,7 @@ def test_program_that_writes_over_its_ring_cannot_crash_the_tracer(compile_c, tr
                 if (strstr(line, "memfd:") && sscanf(line, "%lx-%lx", &start, &end) && end - start > 1 << 20)
                     ring = (unsigned long *)start;
             for (unsigned long round = 0, seed = 1; round < 2000; round++) {
-                labs(round);
+                seed += labs(round);
                 unsigned long *last = ring + 18 * 512 + (ring[0] - 8 - 8 * (round % 14)) % (1 << 20) / 8;
                 *last = (seed = seed * 6364136223846793005 + 1) >> round % 64;
             }

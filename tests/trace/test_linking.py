@@ -75,7 +75,7 @@ def test_library_pattern_names_the_caller_with_e_and_the_callee_with_l(compile_c
 
 def test_library_that_is_opened_closed_and_opened_again(compile_c, trace):
     library = compile_c(
-        '#include <stdlib.h>\nint value; __attribute__((constructor)) void start(void) { value = atoi("7"); }',
+        '#include <stdlib.h>\nint n; __attribute__((constructor)) void start(void) { n = atoi("7"); }',
         "-fno-builtin",
         "libplugin.so",
     )
@@ -135,7 +135,8 @@ def test_function_too_short_for_a_jump_takes_a_trap(compile_c, trace):
 
 def test_loop_back_to_the_first_instruction_is_no_call(compile_c, trace):
     program = compile_c(
-        """__asm__(".text; .type down,@function; down: dec %rdi; jnz down; mov $9,%eax; ret; .size down,.-down");
+        """__asm__(".text; .type down,@function; down: dec %rdi; jnz down; mov $9,%eax; ret;"
+            ".size down,.-down");
         int down(long); int main(void) { return down(50); }"""
     )
     run = trace("-L", "-x", "down", program)

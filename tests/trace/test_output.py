@@ -1,6 +1,7 @@
 """The shape of a trace under each option."""
 
 import json
+import os
 import re
 import time
 
@@ -82,11 +83,11 @@ def test_system_calls_nest_inside_library_calls(program, trace):
     start = next(index for index, line in enumerate(lines) if "->open" in line)
     assert re.match(r'openat@SYS\(AT_FDCWD, "/absent", .*= -1 ENOENT', lines[start + 1])
     assert lines[start + 2].startswith("<... open resumed>")
-    assert not [line for line in lines if re.match("gettid|memfd_create|mremap", line)]
+    assert not [line for line in lines if re.match("rt_sigprocmask|memfd_create|mremap", line)]
 
 
 def test_summary(program, trace):
-    run = trace("-c", "-e", "str*+usleep", program)
+    run = trace("-c", "-e", "strcmp@MAIN+usleep", program)
     assert run.text.splitlines()[:2] == [
         "% time     seconds  usecs/call     calls      function",
         "------ ----------- ----------- --------- --------------------",
@@ -122,7 +123,7 @@ def test_each_function_of_a_tail_call_gets_its_result(compile_c, trace):
         "int main(void) { return root(8); }",
         "-g -O2 -lm",
     )
-    assert trace("-x", "root", program).matching("root|cbrt") == [
+    assert trace("-x", "root", program).matching(r"^(<\.* )?(root|cbrt)") == [
         "root(8.000000 <unfinished ...>",
         "cbrt(8.000000) = 2.000000",
         "<... root resumed> ) = 2.000000",
@@ -160,8 +161,6 @@ def test_python_iterator(program):
 
 
 def test_leaving_the_iterator_early_lets_the_program_finish(compile_c):
-    import os
-
     program = compile_c(
         "int main(void) { long n = 0; while (labs(n++) < 3000000) {} return 5; }", "-fno-builtin"
     )

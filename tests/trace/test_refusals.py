@@ -105,7 +105,7 @@ def test_full_disk_ends_the_trace_and_not_the_program(program, cli):
 def test_patterns_that_match_nothing_are_named(program, trace):
     run = trace("-e", "puts+absent1", "-x", "absent2", "-l", "libabsent3*", program)
     assert (run.status, len(run.matching("puts"))) == (0, 1)
-    assert [line.split()[3] for line in run.stderr.splitlines()] == ["+absent1", "absent2", "libabsent3*"]
+    assert [line.split()[3] for line in run.stderr.splitlines()] == ["absent1", "absent2", "libabsent3*"]
 
 
 def test_function_that_cannot_be_traced_is_named(compile_c, trace):

@@ -4,10 +4,11 @@ import copy
 import signal
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
-from underglass.errors import PatchError, warn
+from underglass.errors import ElfError, PatchError, UnderglassError, warn
 from underglass.linux import ptrace
 from underglass.linux.proc import Memory
 from underglass.linux.signals import ALL_BUT_FAULTS, SI_KERNEL, Signal
@@ -22,8 +23,9 @@ from underglass.process.task import Task
 from underglass.runtime._image import IMAGE
 from underglass.runtime.image import Image
 from underglass.runtime.layouts import ASK_NOTIFY, HOOK_DEPTH
+from underglass.symbols.errno import errno_offset
 from underglass.symbols.module import Module, ModuleFile, ModuleFinder
-from underglass.x86 import idioms, injection, trampoline
+from underglass.x86 import injection, trampoline
 from underglass.x86.registers import SYSTEM_CALL_SIZE, SYSTEM_CALLS
 from underglass.x86.trampoline import Hook, Place
 
@@ -66,13 +68,13 @@ class LiveTarget(Target):
         self._scan_modules()
         if self.attached:
             self._pin_interrupted_code()
-        notice = self.loader.notice_address()
         try:
+            notice = self.loader.notice_address()
             if notice and (patcher := self.patcher_at(notice)):
                 patcher.add(Point(notice, When.ARRIVAL), self.notice_hook(LOADER_NOTICE))
             elif self.loader.is_dynamic:
                 raise PatchError("the dynamic linker has no _dl_debug_state")
-        except PatchError as error:
+        except UnderglassError as error:
             warn(f"libraries that are loaded from now on will be missed: {error}")
             notice = None
         self._loading = bool(notice) and self.loader.is_dynamic and not self.attached
@@ -133,13 +135,10 @@ class LiveTarget(Target):
 
     def _find_errno(self) -> None:
         for module in self.loader.modules:
-            if symbol := module.file.symbol("__errno_location"):
-                code = bytes(module.file.elf.view_from(symbol.link_address)[:32])
-                offset = idioms.thread_local_offset(
-                    code, module.bias + symbol.link_address, self.memory.read_word
-                )
-                self.memory.write_word(self.state_address("errno_offset"), offset or 0)
-                return
+            with suppress(ElfError):  # the module is named when anything else is wanted of it
+                if offset := errno_offset(module, self.memory.read_word):
+                    self.memory.write_word(self.state_address("errno_offset"), offset)
+                    return
 
     def answer(self, task: Task, request: int, first: int, second: int) -> int:
         if request != ASK_NOTIFY:

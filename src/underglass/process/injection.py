@@ -1,7 +1,6 @@
 """Making a stopped thread run a system call or a function, and leaving it as it was."""
 
 import os
-import signal
 from collections.abc import Callable
 
 from underglass.errors import ProcessError
@@ -46,13 +45,14 @@ def run(
     moved, stack = prepare(registers, mask, stub)
     memory.write(moved.sp, stack)
     task.registers = moved
-    task.mask = ptrace.ALL_SIGNALS
-    unblockable: list[int] = []
+    task.mask = mask | signals.ALL_BUT_FAULTS
+    postponed: list[int] = []  # sent by someone, and not blocked
 
     def advance(how: int) -> None:
         tasks.run_to_stop(task, how)
-        if not task.event and task.stop_signal == signal.SIGSTOP:
-            unblockable.append(signal.SIGSTOP)
+        if not task.event and task.stop_signal not in (ptrace.SYSCALL_STOP, ASK_SIGNAL):
+            if not task.arriving_signal().is_fault:
+                postponed.append(task.stop_signal)
 
     first = result = fault = None
     while result is None and fault is None:
@@ -61,7 +61,7 @@ def run(
             call = ptrace.system_call(task.tid)
             if call.pc == stub + SYSTEM_CALL_SIZE:
                 first, result = (call.arguments[0], None) if call.entering else (first, call.result)
-        elif not task.event and task.stop_signal != signal.SIGSTOP and not serve(task):
+        elif not task.event and not serve(task) and task.arriving_signal().is_fault:
             fault = task.stop_signal
 
     # The kernel restarts an interrupted call, or delivers a signal, only from a stop in its signal code.
@@ -77,7 +77,7 @@ def run(
     task.mask = mask
     task.registers = registers
     task.signal = pending
-    for number in unblockable:
+    for number in postponed:
         os.kill(task.pid, number)
     if first is None or result is None:
         raise ProcessError(

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from iced_x86 import Code, Decoder, Mnemonic, Register
 
+from underglass.elf.structures import Segment
+
 _RETURN_FROM_SIGNAL = (bytes.fromhex("48c7c00f000000 0f05"), bytes.fromhex("b80f000000 0f05"))
 _SETTERS = (Mnemonic.MOV, Mnemonic.ADD)
 
@@ -11,6 +13,11 @@ _SETTERS = (Mnemonic.MOV, Mnemonic.ADD)
 def returns_from_signal(code: bytes) -> bool:
     """Unwinders know a signal frame by these very bytes, where no FDE describes it."""
     return code.startswith(_RETURN_FROM_SIGNAL)
+
+
+def program_storage_offset(storage: Segment) -> int:
+    """The program's own thread-local block lies just below the thread pointer (ELF TLS, variant II)."""
+    return -storage.memory_size - (-storage.link_address - storage.memory_size) % max(storage.alignment, 1)
 
 
 def thread_local_offset(code: bytes, address: int, read_word: Callable[[int], int]) -> int | None:
