@@ -82,6 +82,11 @@ class Catalog:
     def exported(self, name: str) -> list[Symbol]:
         return [self._exports[name]] if name in self._exports else []
 
+    def versions(self, name: str) -> list[Symbol]:
+        """Every exported function of this name."""
+        table = self.file.dynamic_symbols if name in self._exports else ()
+        return [it for it in table if it.name == name and _is_placed(it) and it.type in FUNCTION_TYPES]
+
     def find(self, name: str) -> list[Symbol]:
         """By symbol or by demangled name, in the separate debug file too."""
         return self._all.get(name) or self._readable.get(name, [])

@@ -15,6 +15,7 @@ class Link(NamedTuple):
     code: hook.Hook
     tag: int
     first: bool
+    rank: int  # comes before the order of insertion
 
 
 Chain = tuple[Link, ...]
@@ -36,7 +37,8 @@ class Chains:
         for link in added:
             if link.owner not in removed:
                 chain = changes.get(link.where, self.at.get(link.where, ()))
-                changes[link.where] = (link, *chain) if link.first else (*chain, link)
+                chain = (link, *chain) if link.first else (*chain, link)
+                changes[link.where] = tuple(sorted(chain, key=lambda each: each.rank))
         return changes
 
     def record(self, changes: Changes, added: Iterable[Link], removed: set[object]) -> None:

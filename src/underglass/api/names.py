@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from underglass.api.catalog import FUNCTION_TYPES, Catalog
 from underglass.elf import structures as elf
-from underglass.elf.relocations import relocations
+from underglass.elf.relocations import Slot, relocations
 from underglass.elf.structures import Symbol
 from underglass.errors import InputError
 from underglass.snippets.target import TargetFunction, TargetVariable
@@ -82,6 +82,19 @@ class Names:
                         type = catalog.variable_type(name, own.link_address if own else None)
                         return TargetVariable(row.link_address, symbol.size or 8, type, indirect=True)
         return None
+
+    def bindings(self, module: Module, slot: Slot) -> list[int | None]:
+        """Every function that a GOT slot may come to hold. None stands for one that is not known."""
+        if not self.is_live:
+            return [None]
+        if slot.resolver:
+            return [self._choose(module.bias + slot.resolver)]
+        return [
+            self._choose(address) if is_resolver(symbol) else address
+            for each in self._modules()
+            for symbol in self.catalog(each).versions(slot.name)
+            for address in [each.bias + symbol.link_address]
+        ]
 
     def names(self) -> Iterator[str]:
         for module in self._modules():

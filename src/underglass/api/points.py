@@ -1,24 +1,13 @@
 """Points, where snippets go, and the patches that hold them there."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from underglass.patch import patcher
+from underglass.api.spots import Spot
 from underglass.snippets.source import Snippet
-from underglass.snippets.target import Site
-from underglass.symbols.module import Module
 
 if TYPE_CHECKING:
     from underglass.api.program import Program
-
-
-class Spot(NamedTuple):
-    """One hook: a point is made of any number."""
-
-    module: Module
-    where: patcher.Point
-    site: Site
-    snippet: Snippet
 
 
 class Point:

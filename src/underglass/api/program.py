@@ -1,5 +1,6 @@
 """What a process and a file have in common: finding code by name, and putting snippets in it."""
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -9,13 +10,18 @@ from typing import NamedTuple, TypeVar
 
 from underglass.api.catalog import FUNCTION_TYPES
 from underglass.api.chains import Chains, Changes, Link, Placed, install
-from underglass.api.functions import Function
+from underglass.api.functions import Function, Instruction
+from underglass.api.lines import line_starts
 from underglass.api.names import Names, listed
-from underglass.api.points import Patch, Point, Spot
+from underglass.api.points import Patch, Point
+from underglass.api.relays import Relays
+from underglass.api.spots import Code, Rank, Spot
+from underglass.elf import structures as elf
 from underglass.elf.structures import Symbol
-from underglass.errors import InputError, PatchError, warn
+from underglass.errors import InputError, PatchError, SnippetError, warn
 from underglass.patch.patcher import Patcher, When
 from underglass.patch.routines import Routines
+from underglass.patch.survey import COLD_NAME, Survey
 from underglass.snippets.compiler.context import suggest
 from underglass.snippets.hook import Hook, compile_hook
 from underglass.snippets.source import Snippet
@@ -52,6 +58,8 @@ class Program(ABC):
         self._chains = Chains()
         self._placed = Placed(self._place)
         self._batch = _Batch()
+        self._relays = Relays(by_thread=is_live)
+        self._surveys: dict[loaded.ModuleFile, Survey] = {}
 
     @abstractmethod
     def _loaded(self) -> Sequence[loaded.Module]:
@@ -88,6 +96,12 @@ class Program(ABC):
     def _module_at(self, address: int) -> loaded.Module | None:
         return next((each for each in self._loaded() if each.start <= address < each.end), None)
 
+    def _survey(self, module: loaded.Module) -> Survey:
+        if module.file not in self._surveys:
+            catalog = self._names.catalog(module)
+            self._surveys[module.file] = Survey(self._routines(module.file), lambda: catalog.functions)
+        return self._surveys[module.file]
+
     def function(self, name: str, module: str = "*") -> Function:
         """By symbol, or by demangled name with or without parameters. `module` is a glob, as "libc.so*".
 
@@ -97,6 +111,8 @@ class Program(ABC):
         modules = self._matching(module)
         if found := self._names.find(name, modules, FUNCTION_TYPES):
             return self._function(*found)
+        if name.startswith("sub_") and len(unnamed := self.functions(name, module)) == 1:
+            return unnamed[0]
         spellings = (row for each in modules for row in self._names.catalog(each).spellings())
         known = (spelling for spelling, symbol in spellings if symbol.type in FUNCTION_TYPES)
         advice = suggest(name, known, "it may be inlined, stripped, or in a library that is not loaded")
@@ -105,27 +121,67 @@ class Program(ABC):
     def _function(self, module: loaded.Module, symbol: Symbol) -> Function:
         address = module.bias + symbol.link_address
         if not is_resolver(symbol):
-            return Function(self, module, address, symbol.name)
+            return Function(Code(self, module, symbol.link_address), symbol.name)
         chosen = self._choose(address)
         if chosen and (home := self._module_at(chosen)):
-            return Function(self, home, chosen, symbol.name)
+            return Function(Code(self, home, chosen - home.bias), symbol.name)
         cause = "chose code that is in no file" if chosen else "chooses its code only when it is loaded"
         raise PatchError(f"{module.path}: `{symbol.name}` is an IFUNC that {cause}: use its call sites")
 
     def functions(self, pattern: str = "*", module: str = "*") -> list[Function]:
-        """Those with a symbol or a demangled name that matches a glob. Aliases count once."""
+        """Those with a symbol or a demangled name that matches a glob, by address. Aliases count once.
+
+        One that only unwind information shows is named by its link address, as `sub_4a10`.
+        """
         found: dict[int, Function] = {}
         for each in self._matching(module):
-            for name, symbol in self._names.catalog(each).spellings():
-                if symbol.type in FUNCTION_TYPES and fnmatchcase(name, pattern):
-                    if is_resolver(symbol) and not self._names.is_live:
-                        symbol = symbol._replace(name=resolver_name(symbol.name), type=FUNCTION_TYPES[0])
-                    try:
-                        function = self._function(each, symbol)
-                        found.setdefault(function.address, function)
-                    except PatchError as error:
-                        warn(f"left out: {error}")
-        return list(found.values())
+            for symbol in self._symbols(each, pattern):
+                try:
+                    function = self._function(each, symbol)
+                    found.setdefault(function.address, function)
+                except PatchError as error:
+                    warn(f"left out: {error}")
+        return [found[address] for address in sorted(found)]
+
+    def _symbols(self, module: loaded.Module, pattern: str) -> Iterator[Symbol]:
+        catalog = self._names.catalog(module)
+        matching = {symbol for name, symbol in catalog.spellings() if fnmatchcase(name, pattern)}
+        for symbol in (each for symbols in catalog.functions.values() for each in symbols):
+            if symbol in matching and not COLD_NAME.search(symbol.name):
+                if is_resolver(symbol) and not self._names.is_live:
+                    symbol = symbol._replace(name=resolver_name(symbol.name), type=elf.STT_FUNC)
+                yield symbol
+        if any(fnmatchcase(f"sub_{start:x}", pattern) for start in module.file.frames.starts):
+            for start in self._survey(module).unnamed_functions():
+                if fnmatchcase(name := f"sub_{start:x}", pattern):
+                    yield Symbol(name, start, 0, elf.STT_FUNC, elf.STB_LOCAL, 0)
+
+    def instruction(self, address: int) -> Instruction:
+        """The one that starts at an address. Raises PatchError if none does."""
+        if not (module := self._module_at(address)):
+            raise PatchError(
+                f"{address:#x} is in no module: add the module's bias to an address from its file"
+            )
+        link_address = address - module.bias
+        return Instruction(Code(self, module, self._survey(module).owner(link_address)), link_address)
+
+    def line(self, path: str | os.PathLike[str], line: int, module: str = "*") -> Point:
+        """Where a source line starts, in every copy of it. `path` may be any last parts of the file's.
+
+        Raises InputError if the debug information shows no code for it.
+        """
+        places: list[tuple[Code, int]] = []
+        for each in self._matching(module):
+            if info := self._names.catalog(each).info:
+                starts = line_starts(info, self._routines(each.file), os.fspath(path), line)
+                places += [(Code(self, each, start), start) for start in starts]
+        if not places:
+            raise InputError(f"{path}:{line} has no code: pick a line with a statement, and build with -g")
+        return Point(
+            self,
+            f"{path}:{line}",
+            lambda snippet: [code.spot(snippet, at, When.BEFORE, Rank.INSTRUCTION) for code, at in places],
+        )
 
     def insert(self, snippet: Snippet, points: Iterable[Point], *, first: bool = False) -> Patch:
         """Put one snippet at many points, much faster than one by one. `call.tag` is the point's index."""
@@ -151,7 +207,10 @@ class Program(ABC):
             self._run(lambda: self._apply(steps))
 
     def _insert(self, snippet: Snippet, points: list[tuple[Point, int]], first: bool) -> Patch:
-        patch = Patch(self, f"{getattr(snippet, '__name__', snippet)} at {len(points)} point(s)")
+        if not isinstance(snippet, Snippet):
+            name = getattr(snippet, "__name__", repr(snippet))
+            raise SnippetError(f"{name} is not a snippet: put @ug.snippet above its `def`")
+        patch = Patch(self, f"{snippet.__name__} at {len(points)} point(s)")
         compiled: dict[Hashable, Hook] = {}
         with self.batch():
             for point, tag in points:
@@ -167,7 +226,7 @@ class Program(ABC):
                             f"{spot.module.path} is no longer loaded: look the function up again"
                         )
                     hook = self._compile(spot, compiled)
-                    self._batch.steps.append(Link(patch, (patcher, spot.where), hook, tag, first))
+                    self._batch.steps.append(Link(patch, (patcher, spot.where), hook, tag, first, spot.rank))
         return patch
 
     def _compile(self, spot: Spot, compiled: dict[Hashable, Hook]) -> Hook:

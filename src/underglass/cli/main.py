@@ -11,6 +11,7 @@ from underglass.errors import InputError, UnderglassError, UnderglassWarning
 # Each is a module of this package with `main(arguments: list[str]) -> int`.
 COMMANDS = {
     "trace": "show the library calls, functions and system calls of a program",
+    "rewrite": "put Python snippets into a copy of a program or library",
     "symbolize": "turn addresses into functions and source lines, as addr2line does",
     "inspect": "show the functions, imports and GOT slots of a file or a live process",
     "cache": "show or clear what is kept to make later runs faster",

@@ -1,0 +1,3 @@
+#include "x86.h"
+
+ug_hook ug_save_hook, ug_save
