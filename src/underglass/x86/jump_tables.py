@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from iced_x86 import (
     Instruction,
@@ -70,7 +70,7 @@ class Tracer:
                     else:
                         waiting.append(address)
 
-    def _register(self, register: Register, at: int, depth: int) -> Table | int | None:
+    def _register(self, register: Any, at: int, depth: int) -> Table | int | None:
         if depth < _DEEPEST:
             for instruction in self._definitions(RegisterExt.full_register(register), at):
                 return self._result(instruction, depth + 1)
@@ -120,7 +120,7 @@ class Tracer:
                     return Table((start + offset) % 2**64, size, self._count(scaled, at, size))
         return None
 
-    def _count(self, register: Register, at: int, scale: int = 1) -> int | None:
+    def _count(self, register: Any, at: int, scale: int = 1) -> int | None:
         """Follows the index back along a straight path, to a comparison of that very value."""
         index: int | tuple[int, ...] = RegisterExt.full_register(register)
         extra = None
