@@ -119,7 +119,8 @@ def test_coroutines_pair_each_return_with_its_own_call(compile_c, trace):
         }
         void other(void) { visit(2); visit(4); }
         int main(void) {
-            getcontext(&away); away.uc_stack = (stack_t){stack, 0, sizeof stack}; makecontext(&away, other, 0);
+            getcontext(&away); away.uc_stack = (stack_t){stack, 0, sizeof stack};
+            makecontext(&away, other, 0);
             return visit(1) + visit(3);
         }""",
         "-g",
@@ -312,3 +313,23 @@ def test_environment_and_signal_state_are_the_callers(compile_c, trace):
     assert not int(state.partition("SigIgn:")[2].split()[0], 16) & (
         1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1
     )
+
+
+@pytest.mark.parametrize("options", [(), ("-w", "4")])
+def test_hooks_fit_in_the_stack_that_go_keeps_spare(compile_c, trace, options):
+    """A Go function may be entered with only 800 bytes left."""
+    program = compile_c(
+        """#include <string.h>
+        #include <ucontext.h>
+        __asm__(".text; .type leaf,@function; leaf: mov %rsp,%rax; nop; nop; ret; .size leaf,.-leaf");
+        char *leaf(void), *entered, stack[16384]; ucontext_t home, away;
+        void run(void) { entered = leaf(); }
+        int main(void) {
+            getcontext(&away); away.uc_stack = (stack_t){memset(stack, 0x5a, sizeof stack), 0, sizeof stack};
+            away.uc_link = &home; makecontext(&away, run, 0); swapcontext(&home, &away);
+            return printf("%ld", entered - stack - strspn(stack, "Z")) < 0;
+        }"""
+    )
+    assert (
+        128 < int(trace("-L", "-x", "leaf", *options, program).stdout) <= 800 - 64
+    )  # a Go hook also copies the arguments

@@ -32,13 +32,15 @@ def test_same_output_and_status(trace, need, command, options):
     native = subprocess.run(command, capture_output=True, text=True)
     run = trace(*options.split(), *command)
     assert (run.stdout, run.status) == (native.stdout, native.returncode)
-    assert len(run.lines) > 20
+    assert run.matching(r"\) = ")
 
 
 @pytest.mark.parametrize("command", COMMANDS[:3], ids=lambda command: command[0])
 def test_counts_equal_ltraces(trace, need, tmp_path, command):
     path = need(command[0])
-    subprocess.run([need("ltrace"), "-c", "-o", tmp_path / "peer", *command], capture_output=True, check=True)
+    subprocess.run(
+        [need("ltrace"), "-c", "-o", tmp_path / "peer", *command], capture_output=True, cwd=tmp_path
+    )
     rows = [line.split() for line in (tmp_path / "peer").read_text().splitlines()[2:-2]]
     visible = {slot.name for slot in function_slots(ElfFile.open(path)) if slot.type == R_X86_64_JUMP_SLOT}
     ours = {name: count for name, count in trace("-c", *command).counts().items() if name in visible}

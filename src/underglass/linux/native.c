@@ -182,11 +182,26 @@ static PyObject *wake_futex(PyObject *Py_UNUSED(module), PyObject *arguments)
     return result;
 }
 
+static PyObject *discard(PyObject *Py_UNUSED(module), PyObject *memory)
+{
+    Py_buffer view;
+    if (PyObject_GetBuffer(memory, &view, PyBUF_WRITABLE) < 0)
+        return NULL;
+    PyObject *result = none_or_error(madvise(view.buf, view.len, MADV_REMOVE));
+    PyBuffer_Release(&view);
+    return result;
+}
+
 static PyMethodDef methods[] = {
-    {"ptrace", call_ptrace, METH_VARARGS, NULL},    {"tgkill", call_tgkill, METH_VARARGS, NULL},
-    {"wait", call_wait, METH_NOARGS, NULL},         {"allow_waking", allow_waking, METH_NOARGS, NULL},
-    {"spawn", spawn, METH_VARARGS, NULL},           {"map_shared", map_shared, METH_VARARGS, NULL},
-    {"wake_futex", wake_futex, METH_VARARGS, NULL}, {NULL},
+    {"ptrace", call_ptrace, METH_VARARGS, NULL},
+    {"tgkill", call_tgkill, METH_VARARGS, NULL},
+    {"wait", call_wait, METH_NOARGS, NULL},
+    {"allow_waking", allow_waking, METH_NOARGS, NULL},
+    {"spawn", spawn, METH_VARARGS, NULL},
+    {"map_shared", map_shared, METH_VARARGS, NULL},
+    {"wake_futex", wake_futex, METH_VARARGS, NULL},
+    {"discard", discard, METH_O, NULL},
+    {NULL},
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};

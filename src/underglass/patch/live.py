@@ -194,7 +194,7 @@ class LiveTarget(Target):
         pc = task.registers.pc
         # The kernel may rewind a thread to restart its system call, so it must stay right after one.
         call = pc - SYSTEM_CALL_SIZE
-        if task.registers.system_call is not None and (moved := self._moved_instruction(call)):
+        if task.registers.may_restart and (moved := self._moved_instruction(call)):
             task.jump(moved + SYSTEM_CALL_SIZE)
         elif destination(pc) != pc:
             task.jump(destination(pc))
@@ -238,7 +238,7 @@ class LiveTarget(Target):
             pc = task.registers.pc
             task.jump(trampoline.jump_destination(pc, self.memory.read(pc, trampoline.JUMP_SIZE)))
         registers = task.registers
-        restarts = registers.system_call is not None and registers.result < 0
+        restarts = registers.may_restart
         if patcher := self.patcher_at(registers.pc):
             self._move(task, patcher.entry_for_hole)
             for address in {task.registers.pc, task.registers.pc - SYSTEM_CALL_SIZE * restarts}:

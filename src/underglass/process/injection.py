@@ -50,9 +50,9 @@ def run(
 
     def advance(how: int) -> None:
         tasks.run_to_stop(task, how)
-        if not task.event and task.stop_signal not in (ptrace.SYSCALL_STOP, ASK_SIGNAL):
-            if not task.arriving_signal().is_fault:
-                postponed.append(task.stop_signal)
+        is_signal = not task.event and task.stop_signal not in (ptrace.SYSCALL_STOP, ASK_SIGNAL)
+        if is_signal and not task.arriving_signal().is_fault:
+            postponed.append(task.stop_signal)
 
     first = result = fault = None
     while result is None and fault is None:

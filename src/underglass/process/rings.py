@@ -24,6 +24,10 @@ class Ring:
     def is_empty(self) -> bool:
         return self.header.head == self.header.tail
 
+    def discard(self) -> None:
+        """Give the memory back, once it is retired and read. The mapping stays in a process that runs on."""
+        _native.discard(self.memory)
+
     def wake_writer(self) -> None:
         self.header.waiting = 0
         _native.wake_futex(self.memory, Thread.offset("waiting"))

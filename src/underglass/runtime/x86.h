@@ -12,7 +12,7 @@
 \name:
 .endm
 
-/* Defines a hook that calls `void body(struct ug_frame *)` and keeps every register and flag. */
+/* Defines a hook that calls `void body(struct ug_frame *, uint64_t rbx, uint64_t r14)` and keeps every register and flag. */
 .macro ug_hook name, body
     ug_function \name
     .irp register, rbp, r11, r10, rax, r9, r8, rcx, rdx, rsi, rdi
@@ -23,6 +23,8 @@
     push %rax
     mov %rsp, %rbp
     mov %rsp, %rdi
+    mov %rbx, %rsi
+    mov %r14, %rdx
     and $-16, %rsp
     call \body
     mov %rbp, %rsp

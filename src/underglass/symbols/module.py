@@ -58,6 +58,14 @@ class ModuleFile:
                 found.setdefault(symbol.link_address, {}).setdefault(name, symbol._replace(name=name))
         return {address: sorted(names.values(), key=_obscurity) for address, names in found.items()}
 
+    @cached_property
+    def _has_go(self) -> bool:
+        return bool(self.elf.section(".go.buildinfo"))
+
+    def is_go(self, link_address: int) -> bool:
+        """The C in a Go program has unwind information in .eh_frame, and the Go has none."""
+        return self._has_go and not self.frames.range_at(link_address)
+
     def symbol(self, name: str) -> Symbol | None:
         return self.dynamic_symbols.find(name) or self.static_symbols.find(name)
 

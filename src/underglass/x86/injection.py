@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from underglass.x86.registers import (
     CALL_ARGUMENTS,
     RED_ZONE_SIZE,
+    RESTART_CODES,
     SYSTEM_CALL_ARGUMENTS,
     SYSTEM_CALL_SIZE,
     Registers,
@@ -38,7 +39,6 @@ STUB = bytes.fromhex(
     "c28000"  # ret 128
 )
 _GATE_SAVED = ("rax", "rcx", "rdx", "rsi", "rdi", "r10", "r11", "pc")
-RESTART_CODES = range(-516, -511)  # ERESTART_RESTARTBLOCK to ERESTARTSYS
 _XSAVE_SIZE = 2688  # of the standard form, up to the AVX-512 state
 HWCAP2_FSGSBASE = 2
 

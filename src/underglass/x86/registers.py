@@ -1,6 +1,7 @@
 """A stopped thread's general registers, as ptrace gives them (struct user_regs_struct)."""
 
 import ctypes
+import errno
 
 _NAMES = (
     "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax pc cs eflags sp ss "
@@ -11,6 +12,7 @@ _NOT_IN_SYSTEM_CALL = 2**64 - 1
 SYSTEM_CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 CALL_ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 SYSTEM_CALL_SIZE = 2
+RESTART_CODES = range(-516, -511)  # ERESTART_RESTARTBLOCK to ERESTARTSYS
 # Those that the controller makes or mends. The whole table takes too long to load at every start.
 SYSTEM_CALLS = {
     "write": 1,
@@ -54,6 +56,11 @@ class Registers(ctypes.Structure):
     def system_call(self) -> int | None:
         """The number of the call that the thread is in or has just left."""
         return None if self.orig_rax >> 31 else self.orig_rax
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether its call was interrupted, so that the thread may yet be rewound to make it again."""
+        return self.system_call is not None and (self.result in RESTART_CODES or self.result == -errno.EINTR)
 
     def forget_system_call(self) -> None:
         """Keep the kernel from rewinding the thread to restart its call."""

@@ -19,6 +19,10 @@ class Function(NamedTuple):
     prototype: Prototype | None = None  # where that is fixed, and must not be looked up
     chooses: str = ""  # it returns the address of a function, which is to be traced under this name
 
+    @property
+    def is_go(self) -> bool:
+        return self.kind == "entry" and self.module.file.is_go(self.address - self.module.bias)
+
 
 class Choice(Protocol):
     """Each `pick` gets the aliases of one function, and gives the name to show it by, or None."""

@@ -52,8 +52,11 @@ class HookedTarget(LiveTarget):
 
     def _hook_for(self, hooked: Function | _Loaded) -> Hook:
         self._hooked.append(hooked)
-        sign = -1 if isinstance(hooked, _Loaded) else 1
-        return Hook(self.runtime.address("ug_call_hook"), sign * len(self._hooked))
+        if isinstance(hooked, _Loaded):
+            return Hook(self.runtime.address("ug_call_hook"), -len(self._hooked))
+        return Hook(
+            self.runtime.address("ug_go_call_hook" if hooked.is_go else "ug_call_hook"), len(self._hooked)
+        )
 
     def on_modules(self, modules: list[Module]) -> None:
         again = [self._choice.meet(module) for module in modules]
@@ -174,7 +177,9 @@ class HookedTarget(LiveTarget):
             return  # nothing called it
         point = Point(address, When.ARRIVAL)
         hook = Hook(
-            self.runtime.address("ug_return_hook"), (address + 2**31) % 2**32 - 2**31, repeatable=True
+            self.runtime.address("ug_go_return_hook" if function.is_go else "ug_return_hook"),
+            (address + 2**31) % 2**32 - 2**31,
+            repeatable=True,
         )
         try:
             if not (patcher := self.patcher_at(address - 1)):

@@ -48,9 +48,9 @@ static inline struct hint *hint_at(struct scratch *scratch, uint64_t stack, unsi
     return &scratch->hints[(stack / 16 + position * (HINT_COUNT / UG_MOST_TAIL_CALLS)) % HINT_COUNT];
 }
 
-static void leave_hint(struct scratch *scratch, const struct ug_callee *callee, const struct ug_frame *frame)
+static void leave_hint(struct scratch *scratch, const struct ug_callee *callee, uint64_t stack,
+                       const uint64_t *arguments)
 {
-    uint64_t stack = ug_program_stack(frame);
     struct hint *hint = hint_at(scratch, stack, 0);
     for (unsigned next = 1; next < UG_MOST_TAIL_CALLS && hint->stack == stack && hint->callee != callee;
          next++)
@@ -58,16 +58,16 @@ static void leave_hint(struct scratch *scratch, const struct ug_callee *callee, 
     hint->stack = stack;
     hint->callee = callee;
     for (int index = 0; index < 6; index++)
-        hint->arguments[index] = frame->arguments[index];
+        hint->arguments[index] = arguments[index];
 }
 
 static __attribute__((noinline)) size_t capture_arguments(struct scratch *scratch,
-                                                          const struct ug_callee *callee,
-                                                          const struct ug_frame *frame, void *out)
+                                                          const struct ug_callee *callee, uint64_t stack,
+                                                          const uint64_t *arguments, void *out)
 {
-    struct ug_values values = {.stack = ug_program_stack(frame) + 8, .fxsave = scratch->floats.bytes};
+    struct ug_values values = {.stack = stack + 8, .fxsave = scratch->floats.bytes};
     for (int index = 0; index < 6; index++)
-        values.integer[index] = frame->arguments[index];
+        values.integer[index] = arguments[index];
     if (program_of(callee)->flags & UG_FLOATS_AT_ENTRY)
         ug_save_float_arguments(&scratch->floats);
     return ug_capture_entry(program_of(callee), &values, out);
@@ -98,7 +98,8 @@ static __attribute__((noinline)) uint64_t first_call(struct ug_thread *thread, u
     return callee;
 }
 
-void ug_on_call(struct ug_frame *frame)
+static inline __attribute__((always_inline)) void
+record_call(const struct ug_frame *frame, const uint64_t *arguments, uint64_t pairing_address)
 {
     struct ug_thread *thread = ug_current_thread();
     if (!thread)
@@ -125,12 +126,13 @@ void ug_on_call(struct ug_frame *frame)
     if (!call)
         return;
     if (flags & (UG_CAPTURES_RETURN | UG_REPORTS_RESULT))
-        leave_hint(scratch, callee, frame);
-    size_t size = flags & UG_COUNTED_ONLY ? 0 : capture_arguments(scratch, callee, frame, call + 1);
+        leave_hint(scratch, callee, stack, arguments);
+    size_t size =
+        flags & UG_COUNTED_ONLY ? 0 : capture_arguments(scratch, callee, stack, arguments, call + 1);
     size_t stack_words = request ? capture_stack(request, frame, (uint64_t *)(call + 1) + size / 8) : 0;
     call->stack_words = stack_words;
     call->record.kind = UG_RECORD_CALL;
-    call->stack = stack;
+    call->stack = pairing_address;
     call->return_address = return_address;
     call->callee = callee->id;
     call->record.time = ug_ticks();
@@ -180,7 +182,8 @@ static __attribute__((noinline)) size_t follow_hints(struct ug_thread *thread,
 }
 
 /* Runs for every arrival at a return address. The reader drops those that end no recorded call. */
-void ug_on_return(struct ug_frame *frame)
+static inline __attribute__((always_inline)) void record_return(const struct ug_frame *frame,
+                                                                uint64_t pairing_address)
 {
     uint64_t time = ug_ticks();
     struct ug_thread *thread = ug_current_thread();
@@ -198,6 +201,41 @@ void ug_on_return(struct ug_frame *frame)
     leaving->error = (int32_t)frame->rax == -1 || !frame->rax ? ug_errno() : 0;
     bool hinted = hint_at(scratch, leaving->stack, 0)->stack == leaving->stack;
     size_t size = hinted ? follow_hints(thread, leaving) : sizeof *leaving;
+    leaving->stack = pairing_address;
     if (size)
         ug_commit(thread, &leaving->record, size);
+}
+
+void ug_on_call(const struct ug_frame *frame)
+{
+    record_call(frame, frame->arguments, ug_program_stack(frame));
+}
+
+void ug_on_return(const struct ug_frame *frame)
+{
+    record_return(frame, ug_program_stack(frame) - 8);
+}
+
+/* Go moves a goroutine's stack as it grows, so its calls are paired by their distance from the top. A
+ * goroutine's record starts with the bounds of its stack (runtime.g). Assembly may not have one at hand. */
+static __attribute__((noinline)) uint64_t place_in_goroutine(uint64_t stack, uint64_t goroutine)
+{
+    uint64_t bounds[2];
+    if (!ug_read(bounds, goroutine, sizeof bounds) || stack < bounds[0] || stack >= bounds[1])
+        return stack;
+    return ((goroutine << 23) - (bounds[1] - stack)) | 1ull << UG_GOROUTINE_BIT;
+}
+
+/* Go passes arguments in rax, rbx, rcx, rdi, rsi and r8, and the goroutine in r14 (its ABIInternal). */
+void ug_on_go_call(const struct ug_frame *frame, uint64_t rbx, uint64_t r14)
+{
+    const uint64_t *saved = frame->arguments;
+    const uint64_t arguments[6] = {frame->rax, rbx, saved[3], saved[0], saved[1], saved[4]};
+    record_call(frame, arguments, place_in_goroutine(ug_program_stack(frame), r14));
+}
+
+void ug_on_go_return(const struct ug_frame *frame, uint64_t rbx, uint64_t r14)
+{
+    (void)rbx;
+    record_return(frame, place_in_goroutine(ug_program_stack(frame) - 8, r14));
 }

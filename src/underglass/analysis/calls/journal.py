@@ -105,7 +105,7 @@ class Journal:
                 over, until = is_over(), _reader.ticks()
                 notes, self._notes = bytes(self._notes), bytearray()
                 undefined, self._undefined = self._undefined, []
-                self._rings = [ring for ring in self._rings if not (ring.retired and ring.is_empty)]
+                self._drop_spent_rings()
                 rings = tuple(ring.memory for ring in self._rings)
                 self._changed.notify_all()
             for heading, program in undefined:
@@ -117,10 +117,17 @@ class Journal:
             with self._changed:
                 if count < _BUSY and not is_over():
                     self._changed.wait(nap)
+        with self._changed:
+            self._drop_spent_rings()
         damaged, output = self._reader.finish()
         if damaged:
             warn(f"the program wrote over its trace in {damaged} places, so calls are missing there")
         yield output
+
+    def _drop_spent_rings(self) -> None:
+        for ring in [ring for ring in self._rings if ring.retired and ring.is_empty]:
+            self._rings.remove(ring)
+            ring.discard()
 
     def totals(self) -> list[Total]:
         """For each name that was called, once reading is over."""

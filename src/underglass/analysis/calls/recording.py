@@ -19,7 +19,7 @@ from underglass.process.maps import TargetMap
 from underglass.process.rings import Ring
 from underglass.process.space import Host
 from underglass.process.task import Task
-from underglass.x86.injection import RESTART_CODES
+from underglass.x86.registers import RESTART_CODES
 
 _ROOM_FOR_HEADS_AND_STACK = 1 << 14
 

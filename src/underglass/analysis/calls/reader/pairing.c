@@ -212,10 +212,27 @@ static void show_return(struct reader *reader, const struct thread *thread, cons
         free(captured);
 }
 
+/* A goroutine goes on wherever the scheduler puts it. */
+static struct call *withdraw_from_others(struct reader *reader, const struct thread *thread, uint64_t stack)
+{
+    for (size_t index = 0; index < THREAD_BUCKETS; index++) {
+        for (struct thread *other = reader->threads[index]; other; other = other->same_bucket) {
+            struct call *call = other->pid == thread->pid ? withdraw(other, stack) : NULL;
+            for (struct call *each = call; each; each = each->tail_caller)
+                each->stalled = thread->stalled;
+            if (call)
+                return call;
+        }
+    }
+    return NULL;
+}
+
 static void take_return(struct reader *reader, struct thread *thread, const struct ug_return_record *record,
                         size_t size)
 {
     struct call *call = withdraw(thread, record->stack);
+    if (!call && record->stack >> UG_GOROUTINE_BIT)
+        call = withdraw_from_others(reader, thread, record->stack);
     if (call && (uint32_t)call->return_address != record->site) {
         abandon(reader, thread, call);
         return;

@@ -58,7 +58,7 @@ struct clock {
     double nanoseconds_per_tick;
 };
 
-#define THREAD_BUCKETS 1024
+#define THREAD_BUCKETS 256
 
 /* The lines for a frame. */
 struct frame {
