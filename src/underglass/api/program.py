@@ -19,6 +19,7 @@ from underglass.api.spots import Code, Rank, Spot
 from underglass.elf import structures as elf
 from underglass.elf.structures import Symbol
 from underglass.errors import InputError, PatchError, SnippetError, warn
+from underglass.patch.graph import is_function
 from underglass.patch.patcher import Patcher, When
 from underglass.patch.routines import Routines
 from underglass.patch.survey import COLD_NAME, Survey
@@ -152,8 +153,9 @@ class Program(ABC):
                     symbol = symbol._replace(name=resolver_name(symbol.name), type=elf.STT_FUNC)
                 yield symbol
         if any(fnmatchcase(f"sub_{start:x}", pattern) for start in module.file.frames.starts):
-            for start in self._survey(module).unnamed_functions():
-                if fnmatchcase(name := f"sub_{start:x}", pattern):
+            survey = self._survey(module)
+            for start in survey.unnamed_routines():
+                if fnmatchcase(name := f"sub_{start:x}", pattern) and is_function(survey, start):
                     yield Symbol(name, start, 0, elf.STT_FUNC, elf.STB_LOCAL, 0)
 
     def instruction(self, address: int) -> Instruction:

@@ -50,8 +50,8 @@ class Relays:
 
         return key, with_call if len(inner._parameters) > len(inner._defaults) else without_call, relay
 
-    def around_call(self, inner: Snippet) -> tuple[Snippet, Snippet]:
-        """For before and after a call."""
+    def around_call(self, inner: Snippet) -> tuple[Snippet, Snippet, Snippet]:
+        """For before a call, for the other ways to the next instruction, and for that instruction."""
         marks, (key, run, relay) = self._marks, self._parts(inner)
 
         @relay
@@ -59,11 +59,15 @@ class Relays:
             marks[key(call)] = 1
 
         @relay
+        def elsewhere(call: Any) -> None:
+            marks.pop(key(call), 0)  # the call may have thrown
+
+        @relay
         def after(call: Any) -> None:
             if marks.pop(key(call), 0):
                 run(call)
 
-        return before, after
+        return before, elsewhere, after
 
     def through_tail_jumps(self, inner: Snippet) -> tuple[Snippet, Snippet, Snippet, Snippet]:
         """For the entries of a function and of all it may jump to, its own jumps, theirs, and all returns.

@@ -91,10 +91,14 @@ class Code:
             return
         after, routine = graph.end(call), graph.places[call][0]
         edges = graph.edges_to.get(after, ())
-        if any(edge.way is Way.COMPUTED or graph.places[edge.source][0] is not routine for edge in edges):
+        if others := [
+            it for it in edges if it.way is Way.COMPUTED or graph.places[it.source][0] is not routine
+        ]:
             self._check_marks(call)
-            before, snippet = self.program._relays.around_call(snippet)
+            before, elsewhere, snippet = self.program._relays.around_call(snippet)
             yield self.spot(before, call, When.BEFORE, Rank.LEAVING)
+            for source, _, way in others:
+                yield self.spot(elsewhere, source, _WHEN.get(way, When.BEFORE), Rank.LEAVING)
         yield self.spot(snippet, after, When.ARRIVAL, rank, site)
 
     def along(self, snippet: Snippet, edges: Iterable[Edge], rank: Rank) -> Iterator[Spot]:

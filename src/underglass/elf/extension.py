@@ -52,7 +52,8 @@ class Extension:
         self._file = file
         self._shift = file.loads[0].link_address - file.loads[0].file_offset
         end = max(each.link_address + each.memory_size for each in file.loads)
-        self._table_address = page_up(max(end, len(file.data) + self._shift))
+        # GNU strip packs the file again, and lowers the table's address by up to a page to match.
+        self._table_address = page_up(max(end + PAGE_SIZE, len(file.data) + self._shift))
         self._table_size = (len(file.segments) + count) * elf.SEGMENT.size
         self.first_address = self._table_address + self._table_size
         if len(file.sections) + count >= _SHN_LORESERVE:

@@ -202,7 +202,7 @@ class Graph:
             return False
         own = self.parts[0]
         jumps_back = any(own.start < target < own.end for target in other.targets.values())
-        return jumps_back or bool(survey.has_frame(edge.target)) or edge.target != other.start
+        return jumps_back or edge.target != other.start or survey.looks_cold(other.start)
 
     def _before(self, address: int) -> Iterator[int]:
         routine, index = self.places[address]
@@ -239,6 +239,8 @@ class Graph:
         entries = (each for each in self._survey.entries(table) if not span or each != span[1])
         if table.length is not None:
             targets = list(entries)
+            for target in targets if any(map(is_own, targets)) else ():
+                self._adopt(target)
             return targets if all(map(is_label, set(targets))) else []
         # It ends before the next table of this function, and what follows it may look like a cold label.
         later = (each for part in self.parts for each in part.addresses_formed() if each > table.address)
@@ -247,6 +249,14 @@ class Graph:
         while targets and not is_own(targets[-1]):
             targets.pop()
         return targets
+
+    def _adopt(self, address: int) -> None:
+        """Take the routine at an address as a part, unless it has a name."""
+        survey = self._survey
+        if not self._part_at(address) and survey.file.frames.range_at(address):
+            routine = survey.routines.at(address)
+            if not survey.name(routine.start):
+                self.parts.append(routine)
 
     def _labels(self, all_taken: bool) -> set[int]:
         """Where jumps may lead that no table explains: a stored label, or code that nothing reaches."""
@@ -292,3 +302,14 @@ class Graph:
                     break
                 block.append(after)
             yield start, block
+
+
+def is_function(survey: Survey, start: int) -> bool:
+    """Whether a routine with no name is a function, and not a cold part of one."""
+    if survey.looks_cold(start):
+        return False
+    routine = survey.routines.at(start)
+    jumps = (to for index, to in routine.targets.items() if routine.flows[index] != Flow.CALL)
+    outside = {to for to in jumps if not routine.start <= to < routine.end and not survey.stub_slot(to)}
+    owners = {span[0] for to in outside if (span := survey.file.frames.range_at(to)) and span[0] != to}
+    return not any(routine in Graph(survey, owner).parts for owner in owners)

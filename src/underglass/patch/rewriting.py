@@ -145,10 +145,10 @@ def first_code(file: ElfFile) -> set[int]:
     is_program = file.header.type == elf.ET_EXEC or tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE
     if is_program or file.interpreter:
         starts.add(file.header.entry)
-    if not is_program and elf.DT_INIT in tags:
-        starts.add(tags[elf.DT_INIT])
-    elif not is_program and tags.get(_DT_INIT_ARRAYSZ):
+    if not is_program and tags.get(_DT_INIT_ARRAYSZ):
         slot = tags[_DT_INIT_ARRAY]
         stored = int.from_bytes(file.read(slot, 8, "DT_INIT_ARRAY"), "little")
         starts.add(next((row.addend for row in relocations(file) if row.link_address == slot), stored))
+    elif not is_program:
+        starts.add(tags.get(elf.DT_INIT, 0))  # the second choice: musl's has no room for a jump
     return starts - {0}

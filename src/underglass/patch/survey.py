@@ -116,13 +116,20 @@ class Survey:
                     return entry
         return start
 
-    def unnamed_functions(self) -> Iterator[int]:
-        """Those that only unwind information shows."""
+    def looks_cold(self, start: int) -> bool:
+        """Whether a routine with no name is a part of another function, by how it starts and ends."""
+        references = self.routines.references
+        is_only_jumped_to = references.long_jumps_to(start) and not references.is_taken(start)
+        # A compiler calls a function that never returns: it does not jump to it.
+        return bool(self.has_frame(start) or (is_only_jumped_to and not self.may_return(start)))
+
+    def unnamed_routines(self) -> Iterator[int]:
+        """The starts of those that only unwind information shows, but for PLT entries."""
         named, sections = self._named(), self.file.elf.sections
         stubs = [range(it.link_address, it.link_address + it.size) for it in sections if "plt" in it.name]
         for start in dict.fromkeys(self.file.frames.starts):
             if start in named or not self.routines.is_code(start) or any(start in span for span in stubs):
                 continue
             span = self.file.frames.range_at(start)
-            if span and span[0] == start and not self.has_frame(start) and not self.stub_slot(start):
+            if span and span[0] == start and not self.stub_slot(start):
                 yield start
