@@ -113,8 +113,10 @@ class HookedTarget(LiveTarget):
             self._unbound[module] = by_address.pop(0, [])
             for address, group in by_address.items():
                 name = next((each.function.name for each in group if each.function), None)
-                # A program that is not position-independent gives out its own PLT entries, which are hooked.
-                if name and self.loader.module_at(address) is not module:
+                owner = self.loader.module_at(address)
+                # A symbol of no stated type may turn out to be data.
+                is_data = owner and not self.library.routines(owner.file).is_code(address - owner.bias)
+                if name and owner is not module and not is_data:
                     what = f"calls from {module.name} to {name} through a register are not traced"
                     self._add_arrivals([(address, _Loaded(module, tuple(group)), what)])
 
