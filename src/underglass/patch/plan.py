@@ -46,6 +46,13 @@ class Plan:
                     plan._move_a_neighbour(index, plain_only)
                     plan._settle()
                 plan.traps = plan._find_holes()
+        if needy := [index for index in plan.traps if plan._room(index) >= SHORT_JUMP_SIZE]:
+            # No stretch is long enough by itself, but joining those that have moved frees their jumps.
+            for index in {each for entry in needy for each in plan._near(entry)}:
+                if plan._may_take(index) and not plan._is_pinned(index) and not plan._routine.is_dead(index):
+                    plan._move(index)
+            plan._settle()
+            plan.traps = plan._find_holes()
         plan.entries = list(filter(plan.is_entry, plan.moved.difference(self.moved).union(self.entries)))
         return plan
 
