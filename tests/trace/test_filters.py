@@ -118,3 +118,21 @@ def test_any_text_is_a_filter_or_an_input_error():
                 selected(make([text]))
                 accepted += 1
     assert 0 < accepted < 6000
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("malloc+free@libc*-fr*", ["malloc", "free"]),
+        ("shapes::Circle::ar*", ["ar"]),
+        ("main.work", ["work"]),
+        ("malloc+*alloc", None),
+        ("-free", None),
+        ("@MAIN", None),
+        ("/free/", None),
+        ("st*", None),  # _ZSt4sort... is std::sort
+        ("Circle::op*", None),
+    ],
+)
+def test_words_that_every_selected_symbol_holds(expression, words):
+    assert Filter([expression]).words == words

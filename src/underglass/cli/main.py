@@ -1,5 +1,6 @@
 """Chooses a command, and turns expected failures and warnings into single lines."""
 
+import gc
 import os
 import signal
 import sys
@@ -47,7 +48,12 @@ def run(arguments: list[str]) -> int:
 def _dispatch(arguments: list[str]) -> int:
     name, *rest = arguments or ["--help"]
     if name in COMMANDS:
-        status: int = import_module(f"underglass.cli.{name}").main(rest)
+        gc.disable()  # what imports make is there to stay
+        command = import_module(f"underglass.cli.{name}")
+        gc.freeze()
+        gc.enable()
+        status: int = command.main(rest)
+        gc.freeze()  # spares a last search of everything, just before the exit
         return status
     if name in ("-h", "--help"):
         print("usage: underglass COMMAND [OPTION...]\n\nWatch and change native Linux programs.\n")

@@ -158,15 +158,16 @@ def main(arguments: list[str]) -> int:
         output.empty()
         for piece in tracer.output():
             output.write(piece)
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        tracer.detach()
-        if not pids and tracer.status is None:
-            os.waitpid(tracer.pid, 0)
-        if isinstance(error, BrokenPipeError):
-            raise
         raise InputError(
             f"{output.name}: {error.strerror}, so the trace is cut short; use -o elsewhere"
         ) from None
+    finally:
+        tracer.detach()
+        if not pids and tracer.status is None:  # the trace has failed, but the program goes on
+            os.waitpid(tracer.pid, 0)
     return end_as(tracer.status or 0)
 
 

@@ -170,7 +170,7 @@ class ElfFile:
 
 def string_at(table: bytes, offset: int) -> str:
     """The NUL-terminated string at an offset of a string table; empty beyond the table."""
-    return os.fsdecode(table[offset : table.find(0, offset)])
+    return table[offset : table.find(0, offset)].decode(errors="surrogateescape")
 
 
 def whole_rows(data: memoryview, row: struct.Struct) -> memoryview:

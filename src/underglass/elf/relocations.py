@@ -47,7 +47,12 @@ def function_slots(file: ElfFile) -> list[Slot]:
     symbols = dynamic_symbols(file)
     slots = {}
     for table in _tables(file):
-        for address, type, index, addend in elf.RELOCATION.iter_unpack(table):
+        # A large library has hundreds of thousands of relative ones, and linkers put those first.
+        types = bytes(table[8 :: elf.RELOCATION.size])
+        skipped = len(types) - len(types.lstrip(bytes([elf.R_X86_64_RELATIVE])))
+        for address, type, index, addend in elf.RELOCATION.iter_unpack(
+            table[skipped * elf.RELOCATION.size :]
+        ):
             if type == elf.R_X86_64_IRELATIVE:
                 slots[address] = Slot(address, type, "", addend)
             elif type in (elf.R_X86_64_JUMP_SLOT, elf.R_X86_64_GLOB_DAT):

@@ -1,7 +1,7 @@
 """Symbol tables. The dynamic one is found as the loader finds it, so section headers may be missing."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import compress
 
@@ -44,6 +44,23 @@ class SymbolTable:
             if offset in self._defined:
                 return self[self._defined[offset]]
         return None
+
+    def containing(self, words: Iterable[str]) -> list[Symbol]:
+        """The symbols whose names hold any of the words, without decoding the others."""
+        offsets: set[int] = set()
+        for word in map(str.encode, words):
+            found = -1
+            while (found := self._strings.find(word, found + 1)) >= 0:
+                offsets.update(
+                    range(self._strings.rfind(0, 0, found) + 1, found + 1)
+                )  # names share their ends
+        name_offsets = self._rows.cast("I")[:: elf.SYMBOL.size // 4]
+        return [self[index] for index, offset in enumerate(name_offsets) if offset in offsets]
+
+    def of_type(self, type: int) -> list[Symbol]:
+        """Without decoding the others."""
+        infos = self._rows[4 :: elf.SYMBOL.size]
+        return [self[index] for index, info in enumerate(infos) if info & 0xF == type]
 
     def function_sizes(self) -> dict[int, int]:
         """The size of each defined function by link address, without decoding names."""

@@ -22,5 +22,5 @@ def slot_names(file: ModuleFile, slot: Slot) -> list[str]:
     """What a call through a slot may be called, the best name first."""
     if slot.type != elf.R_X86_64_IRELATIVE:
         return [slot.name]
-    names = [symbol.name for symbol in file.functions.get(slot.resolver, ()) if is_resolver(symbol)]
+    names = [symbol.name for symbol in file.indirect_functions.get(slot.resolver, ())]
     return names or [f"IREL.{slot.resolver:#x}"]

@@ -1,7 +1,10 @@
 """Programs and libraries: what their files define, and where a process has loaded them."""
 
 import os
+from bisect import insort
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from underglass.elf import structures as elf
@@ -51,12 +54,17 @@ class ModuleFile:
     @cached_property
     def functions(self) -> dict[int, list[Symbol]]:
         """The names of each function by link address, the one that users would know it by first."""
-        found: dict[int, dict[str, Symbol]] = {}
-        for table in (self.dynamic_symbols, self.static_symbols):
-            for symbol in filter(_is_function, table):
-                name = symbol.name.partition("@")[0]
-                found.setdefault(symbol.link_address, {}).setdefault(name, symbol._replace(name=name))
-        return {address: sorted(names.values(), key=_obscurity) for address, names in found.items()}
+        return _by_address(chain(self.dynamic_symbols, self.static_symbols))
+
+    def functions_containing(self, words: Sequence[str]) -> dict[int, list[Symbol]]:
+        """The same for the names that hold any of the words, which is far quicker."""
+        return _by_address(self.dynamic_symbols.containing(words) + self.static_symbols.containing(words))
+
+    @cached_property
+    def indirect_functions(self) -> dict[int, list[Symbol]]:
+        """The same for IFUNC symbols alone."""
+        tables = (self.dynamic_symbols, self.static_symbols)
+        return _by_address(symbol for table in tables for symbol in table.of_type(elf.STT_GNU_IFUNC))
 
     @cached_property
     def _has_go(self) -> bool:
@@ -72,6 +80,17 @@ class ModuleFile:
 
 def _is_function(symbol: Symbol) -> bool:
     return symbol.type in _FUNCTION_TYPES and symbol.section_index != elf.SHN_UNDEF
+
+
+def _by_address(symbols: Iterable[Symbol]) -> dict[int, list[Symbol]]:
+    found: dict[int, list[Symbol]] = {}
+    for symbol in filter(_is_function, symbols):
+        if "@" in symbol.name:
+            symbol = symbol._replace(name=symbol.name.partition("@")[0])
+        aliases = found.setdefault(symbol.link_address, [symbol])
+        if aliases[0] is not symbol and all(symbol.name != each.name for each in aliases):
+            insort(aliases, symbol, key=_obscurity)
+    return found
 
 
 def _obscurity(symbol: Symbol) -> tuple[bool, bool, int, int]:

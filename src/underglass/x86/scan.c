@@ -63,15 +63,44 @@ static bool add_table(struct search *search, uint64_t address)
     return true;
 }
 
+/* Bytes are sifted 16 at a time, since few can begin what is sought. */
+typedef uint8_t block __attribute__((vector_size(16)));
+typedef block sieve(block first, block second);
+
+/* The first offset from `offset` on whose byte and the next pass the sieve; near the end, any offset. */
+static inline uint64_t sift(const uint8_t *bytes, uint64_t size, uint64_t offset, sieve *passes)
+{
+    for (; offset + sizeof(block) < size; offset += sizeof(block)) {
+        block first, second;
+        uint64_t halves[2];
+        memcpy(&first, bytes + offset, sizeof first);
+        memcpy(&second, bytes + offset + 1, sizeof second);
+        block passed = passes(first, second);
+        memcpy(halves, &passed, sizeof halves);
+        if (halves[0] | halves[1])
+            return offset + (halves[0] ? __builtin_ctzll(halves[0]) / 8 : 8 + __builtin_ctzll(halves[1]) / 8);
+    }
+    return offset;
+}
+
+static inline block may_refer_to_code(block first, block second)
+{
+    return (block)(((first & 0xfe) == 0xe8) | ((first == 0x0f) & ((second & 0xf0) == 0x80)) |
+                   ((first == 0x8d) & ((second & 0xc7) == 0x05)));
+}
+
+static inline block may_use_slot(block first, block second)
+{
+    return (block)(((first == 0xff) | (first == 0x8b)) & ((second & 0xc7) == 0x05));
+}
+
 static bool search_code(struct search *search, const struct segment *code, bool fixed)
 {
-    static const bool opens_reference[256] = {[0xe8] = true, [0xe9] = true, [0x0f] = true, [0x8d] = true};
-    for (uint64_t offset = 0; offset + 5 <= code->size; offset++) {
+    for (uint64_t offset = 0; fixed && offset + 4 <= code->size; offset++)
+        take(search, displacement(code->bytes + offset));
+    for (uint64_t offset = 0;
+         (offset = sift(code->bytes, code->size, offset, may_refer_to_code)) + 5 <= code->size; offset++) {
         const uint8_t *at = code->bytes + offset;
-        if (fixed)
-            take(search, displacement(at + 1));
-        if (!opens_reference[*at])
-            continue;
         uint64_t address = code->address + offset;
         if (*at == 0xe8) {
             take(search, address + 5 + displacement(at + 1));
@@ -170,10 +199,9 @@ static PyObject *slot_uses(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "y*KKK", &code, &address, &low, &high))
         return NULL;
     PyObject *uses = PyList_New(0);
-    for (Py_ssize_t offset = 1; uses && offset + 5 <= code.len; offset++) {
+    for (uint64_t offset = 1, size = code.len;
+         uses && (offset = sift(code.buf, size, offset - 1, may_use_slot) + 1) + 5 <= size; offset++) {
         const uint8_t *modrm = (const uint8_t *)code.buf + offset;
-        if ((*modrm & 0xc7) != 0x05)
-            continue;
         bool transfers = modrm[-1] == 0xff && (*modrm == 0x15 || *modrm == 0x25);
         unsigned long long end = address + offset + 5, slot = end + displacement(modrm + 1);
         if (slot < low || slot > high || !(transfers || (offset > 1 && is_rip_relative(modrm - 1, 0x8b))))

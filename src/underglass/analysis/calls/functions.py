@@ -29,6 +29,9 @@ class Choice(Protocol):
 
     def looks_at_entries(self, module: Module) -> bool: ...
 
+    def entry_words(self) -> Sequence[str] | None:
+        """Each symbol that `pick_entry` may pick holds one of these. None if there is no such list."""
+
     def pick_entry(self, names: Sequence[str], module: Module) -> str | None: ...
 
     def looks_at_imports(self, module: Module) -> bool: ...
@@ -46,7 +49,10 @@ class Import(NamedTuple):
 
 
 def entries(module: Module, choice: Choice) -> Iterator[Function]:
-    for address, symbols in module.file.functions.items() if choice.looks_at_entries(module) else ():
+    if not choice.looks_at_entries(module):
+        return
+    words, file = choice.entry_words(), module.file
+    for address, symbols in (file.functions if words is None else file.functions_containing(words)).items():
         # A .cold part is jumped to in the middle of a call, and is no function.
         name = choice.pick_entry([each.name for each in symbols if ".cold" not in each.name], module)
         if name is None:

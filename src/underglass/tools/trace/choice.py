@@ -25,6 +25,9 @@ class FilterChoice:
     def looks_at_entries(self, module: Module) -> bool:
         return self._entries.covers(module)
 
+    def entry_words(self) -> Sequence[str] | None:
+        return self._entries.words
+
     def pick_entry(self, names: Sequence[str], module: Module) -> str | None:
         return _pick(self._entries, names, module)
 
@@ -41,5 +44,7 @@ class FilterChoice:
 
 
 def _pick(chosen: Filter, names: Sequence[str], module: Module) -> str | None:
+    if chosen.words is not None:  # demangling is slow
+        names = [name for name in names if any(word in name for word in chosen.words)]
     matching = [name for name in names if chosen.matches(spellings(name), module)]
     return matching[0] if matching else None

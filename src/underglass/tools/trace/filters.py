@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from underglass.errors import InputError
@@ -17,6 +18,12 @@ _GLOB = rf"(?:\\.|{_SET}|[^-+@\\[])*+"
 _SIGN_IN_LIBRARY = r"\+\+|-(?=[0-9]|[^+@]*\.so|[^-+@/][^+@]*/)"
 _LIBRARY_GLOB = rf"{_GLOB}(?:(?:{_SIGN_IN_LIBRARY}){_GLOB})*"
 _RULE = rf"([-+]?)(?:({_REGEX})|({_GLOB}))(?:@(?:({_REGEX})|({_LIBRARY_GLOB})))?"
+# What a demangled name can begin with, or have after ::, that its symbol does not spell out.
+_DEMANGLER_WORDS = (
+    " TLS __float128 __int128 allocator auto basic_iostream basic_istream basic_ostream basic_string bool"
+    " char16_t char32_t char8_t covariant decltype double float half int iostream istream long non nullptr_t"
+    " operator ostream short signed std string thread transaction unsigned virtual void wchar_t"
+)
 _POSIX_CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -92,6 +99,12 @@ class Filter:
             selected |= adding
         return selected
 
+    @cached_property
+    def words(self) -> list[str] | None:
+        """Every selected symbol holds one of these, mangled or not. None if the rules allow no such list."""
+        words = [_word(rule.text) for chain in self._chains for rule in chain if rule.adds]
+        return words if all(words) else None
+
     def unmatched(self) -> list[str]:
         """The adding rules, as they were written, that no symbol has matched so far."""
         texts = (rule.text for chain in self._chains for rule in chain if rule.adds and rule.text)
@@ -115,6 +128,12 @@ def _live(chain: list[_Rule], module: Module) -> list[_Rule]:
         elif rule.adds or live:
             live.append(rule)
     return live
+
+
+def _word(rule: str) -> str:
+    """The last identifier of a name or of a prefix, unless only a demangler may have written it."""
+    found = re.fullmatch(r"\+?(?:\w+(?:::|\.))*(\w+)\*?(?:@.*)?", rule, re.ASCII)
+    return found[1] if found and f" {found[1]}" not in _DEMANGLER_WORDS else ""
 
 
 def _bad(expression: str, fault: str) -> InputError:
