@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 
-from underglass.api.chains import Changes, Placed, install
+from underglass.api import points
+from underglass.api.chains import Chain, Changes, Placed, install
 from underglass.api.names import listed
 from underglass.api.program import Program, Result
 from underglass.elf import structures as elf
@@ -69,21 +70,29 @@ class Binary(Program):
         for patcher, point in changes:
             patcher.check(point)
 
-    def write(self, path: str | os.PathLike[str], *, state: str | os.PathLike[str] | None = None) -> None:
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        state: str | os.PathLike[str] | None = None,
+        partial: bool = False,
+    ) -> list[points.Point]:
         """Write a copy with the snippets in it, which runs without Python. It appears whole or not at all.
 
         State starts as it is now. With `state`, each run keeps it in a file of that name for `read_state`;
-        `%p` there stands for the process id. Raises PatchError if a point has no room for a jump.
+        `%p` there stands for the process id. A point that has no room for a jump raises PatchError, or with
+        `partial` is left out of the copy, named in a warning, and returned.
         """
         saving = None if state is None else saving_to(state)
         destination = self._destination(os.fspath(path))
         with self._lock, closing(FileSpace(self._module)) as self._space:
-            self._patch(saving)
+            left_out = self._patch(saving, partial)
             self._warn()
             try:
                 _replace(destination, self._space.pieces(), self._status)
             except OSError as error:
                 raise InputError(f"{os.fspath(path)}: {error.strerror}; write it somewhere else") from None
+        return left_out
 
     def _destination(self, path: str) -> str:
         with suppress(OSError):
@@ -94,31 +103,40 @@ class Binary(Program):
                 raise InputError(f"{path}: not a regular file; give the name of the copy")
         return os.path.realpath(path)
 
-    def _patch(self, saving: Saving | None) -> None:
-        module, chains = self._module, self._chains.at
-        patcher = Patcher(module, lambda: self._routines(module.file), self._space)
-        hooks = {id(link.code): link.code for chain in chains.values() for link in chain}
-        if save := self._space.lay_out(hooks.values(), self._relays.state, saving):
-            if not (starts := first_code(module.file.elf)):
+    def _hooks(self) -> Iterable[Hook]:
+        return {id(link.code): link.code for chain in self._chains.at.values() for link in chain}.values()
+
+    def _patch(self, saving: Saving | None, partial: bool) -> list[points.Point]:
+        module, space, placed = self._module, self._space, Placed(self._place)
+        patcher = Patcher(module, lambda: self._routines(module.file), space)
+        if save := space.lay_out(self._hooks(), self._relays.state, saving):
+            starts = first_code(module.file.elf)
+            for address in starts:
+                patcher.add(Point(address, When.ARRIVAL), save)
+            if not starts or space.traps:
                 raise PatchError(
                     f"{module.path}: it has no constructor in which to open `state`; link one in"
                 )
-            for address in starts:
-                patcher.add(Point(address, When.ARRIVAL), save)
-        install({(patcher, point): chain for (_, point), chain in chains.items()}, {}, Placed(self._place))
-        if self._space.traps:
+        chains = {(patcher, point): chain for (_, point), chain in self._chains.at.items()}
+        install(chains, {}, placed)
+        left_out: dict[points.Point, None] = {}
+        while space.traps:
             survey = self._survey(module)
-            places = (
-                f"{address:#x} in {demangle(survey.name(survey.owner(address))) or 'a function with no name'}"
-                for address in sorted(self._space.traps)
-            )
-            raise PatchError(f"{module.path}: no jump fits at {listed(places)}; leave out the points there")
+            places = (f"{it:#x} in {demangle(survey.label(survey.owner(it)))}" for it in sorted(space.traps))
+            cause = f"{module.path}: no jump fits at {listed(places)}"
+            if not partial:
+                raise PatchError(f"{cause}; have such points left out with partial=True or --partial")
+            warn(f"{cause}, so the points there are left out")
+            left_out.update((link.point, None) for trap in space.traps for link in _nearest(chains, trap))
+            kept = {at: tuple(it for it in chain if it.point not in left_out) for at, chain in chains.items()}
+            install({at: chain for at, chain in kept.items() if len(chain) < len(chains[at])}, chains, placed)
+            chains = kept
+        return list(left_out)
 
     def _warn(self) -> None:
         path, catalog = self._module.path, self._names.catalog(self._module)
-        hooks = {id(link.code): link.code for chain in self._chains.at.values() for link in chain}
         calls = any(
-            name == "ug_snippet_call" for it in hooks.values() for _, name in it.machine_code.references
+            name == "ug_snippet_call" for it in self._hooks() for _, name in it.machine_code.references
         )
         if calls and self._names.symbol("__errno_location") is None:
             warn(f"{path}: it has no __errno_location, so a call from a snippet may change errno")
@@ -126,6 +144,11 @@ class Binary(Program):
             warn(f"{path}: in Go, a nil pointer or a division by zero right at a point is fatal, not a panic")
         if has_trailer(self._module.file.elf):
             warn(f"{path}: data was appended to it, and in the copy that data is no longer at the end")
+
+
+def _nearest(chains: Changes, address: int) -> Chain:
+    """The instruction that has no room may have moved only to make room for another."""
+    return chains[min(filter(chains.get, chains), key=lambda at: abs(at[1].address - address))]
 
 
 def _replace(path: str, pieces: Iterable[tuple[int, bytes | bytearray]], like: os.stat_result) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
+from underglass.api import points
 from underglass.patch.patcher import Patcher, Point
 from underglass.snippets import hook
 from underglass.snippets.compiler.context import StateSymbol
@@ -11,6 +12,7 @@ from underglass.x86.trampoline import Hook
 
 class Link(NamedTuple):
     owner: object
+    point: points.Point
     where: tuple[Patcher, Point]
     code: hook.Hook
     tag: int

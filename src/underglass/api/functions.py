@@ -79,7 +79,7 @@ class CallSite(_Part):
             return demangle(slot_names(self._code.module.file, self._target)[0])
         if self._target is None:
             return None
-        return demangle(self._code.survey.name(self._target)) or f"sub_{self._target:x}"
+        return demangle(self._code.survey.label(self._target))
 
     def _signature(self) -> Signature | None:
         if isinstance(self._target, Slot):
@@ -230,8 +230,8 @@ class Function(_Part):
     def exit(self) -> Point:
         """Once for each call that ends normally, with `call.result`.
 
-        Where the function ends by jumping to another, a snippet that uses the result or the clock waits for
-        that one to return, and any other runs at the jump. If it cannot wait, `insert` raises PatchError.
+        Where the function ends by jumping to another, the snippet waits for that one to return, unless it
+        only updates state. If it cannot wait, `insert` warns, or raises PatchError if it uses the result.
         """
         return self._point("exit", self._code.exits)
 

@@ -23,6 +23,7 @@ from underglass.patch.graph import is_function
 from underglass.patch.patcher import Patcher, When
 from underglass.patch.routines import Routines
 from underglass.patch.survey import COLD_NAME, Survey
+from underglass.snippets.compiler.call import visible_registers
 from underglass.snippets.compiler.context import suggest
 from underglass.snippets.hook import Hook, compile_hook
 from underglass.snippets.source import Snippet
@@ -137,6 +138,8 @@ class Program(ABC):
         found: dict[int, Function] = {}
         for each in self._matching(module):
             for symbol in self._symbols(each, pattern):
+                if self._survey(each).ends_signals(symbol.link_address):
+                    continue
                 try:
                     function = self._function(each, symbol)
                     found.setdefault(function.address, function)
@@ -228,7 +231,9 @@ class Program(ABC):
                             f"{spot.module.path} is no longer loaded: look the function up again"
                         )
                     hook = self._compile(spot, compiled)
-                    self._batch.steps.append(Link(patch, (patcher, spot.where), hook, tag, first, spot.rank))
+                    self._batch.steps.append(
+                        Link(patch, point, (patcher, spot.where), hook, tag, first, spot.rank)
+                    )
         return patch
 
     def _compile(self, spot: Spot, compiled: dict[Hashable, Hook]) -> Hook:
@@ -249,7 +254,7 @@ class Program(ABC):
                 address = routine.starts[index + 1]
             elif spot.where.when is When.TAKEN:
                 address = routine.targets[index]
-        return live_at(routine.code, routine.start, address)
+        return live_at(routine.code, routine.start, address, visible_registers(spot.site.is_go))
 
     def _remove(self, patch: Patch) -> None:
         with self.batch():

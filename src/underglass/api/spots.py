@@ -1,12 +1,14 @@
 """Turns moments in a function's run into hooks at instructions. Addresses are link addresses."""
 
+import re
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from underglass.elf.relocations import Slot
-from underglass.errors import PatchError, SnippetError
+from underglass.errors import PatchError, SnippetError, warn
+from underglass.ir.code import Instruction
 from underglass.patch import patcher
 from underglass.patch.graph import Edge, Graph, TailJump, Way
 from underglass.patch.patcher import When
@@ -14,13 +16,16 @@ from underglass.snippets.compiler.statements import translate
 from underglass.snippets.source import Snippet
 from underglass.snippets.target import Site
 from underglass.snippets.types import Signature
+from underglass.symbols.demangle import demangle
 from underglass.symbols.module import Module
+from underglass.x86.codegen.registers import RSP, TAG
 from underglass.x86.flow import CALLS
 
 if TYPE_CHECKING:
     from underglass.api.program import Program
 
 Kind = Literal["entry", "exit", "before_call", "after_call", "other"]
+_BLIND = re.compile("ug_snippet_(alone|callers|is_nested|thread_id|table)$")  # helpers that see only state
 _WHEN = {Way.FALL: When.AFTER, Way.TAKEN: When.TAKEN, Way.JUMP: When.BEFORE}
 
 
@@ -73,7 +78,7 @@ class Code:
         return Spot(self.module, where, site or self.site("other"), snippet, rank)
 
     def refusal(self, address: int, cause: str) -> PatchError:
-        name = self.survey.name(self.entry) or f"sub_{self.entry:x}"
+        name = demangle(self.survey.label(self.entry))
         return PatchError(f"{self.module.path}: cannot patch {name} at {address:#x}: {cause}")
 
     def _check_marks(self, address: int) -> None:
@@ -121,10 +126,15 @@ class Code:
         graph, site = self._sure_graph(), self.site("exit")
         for address in graph.returns:
             yield self.spot(snippet, address, When.BEFORE, Rank.LEAVING, site)
-        if graph.tail_jumps and self._needs_return(snippet):
-            yield from self._through_tail_jumps(snippet)
-        else:
-            yield from (self._at_jump(snippet, jump, site) for jump in graph.tail_jumps)
+        if graph.tail_jumps and _observes(translate(snippet, site, self.program._names)[0]):
+            try:
+                yield from list(self._through_tail_jumps(snippet))
+                return
+            except PatchError as error:
+                if self._uses_result(snippet):
+                    raise
+                warn(f"{snippet.__name__} runs early, at the jump: {error}")
+        yield from (self._at_jump(snippet, jump, site) for jump in graph.tail_jumps)
 
     def _sure_graph(self) -> Graph:
         for address, doubt in self.graph.doubts.items():
@@ -133,15 +143,13 @@ class Code:
             )
         return self.graph
 
-    def _needs_return(self, snippet: Snippet) -> bool:
-        """Only an exit has a result, so a snippet that would also serve at an entry does not use it."""
-        names = self.program._names
-        code, _ = translate(snippet, self.site("exit"), names)
+    def _uses_result(self, snippet: Snippet) -> bool:
+        """It is all that an exit has and an entry has not."""
         try:
-            translate(snippet, self.site("entry"), names)
+            translate(snippet, self.site("entry"), self.program._names)
         except SnippetError:
             return True
-        return any(instruction.detail == "ug_snippet_clock" for instruction in code)
+        return False
 
     def _at_jump(self, snippet: Snippet, jump: TailJump, site: Site) -> Spot:
         return self.spot(snippet, jump.source, _WHEN.get(jump.way, When.BEFORE), Rank.LEAVING, site)
@@ -154,12 +162,11 @@ class Code:
             for jump in code._sure_graph().tail_jumps:
                 yield code._at_jump(owe if code is self else pass_on, jump, code.site("other"))
                 if not (callees := code._callees(jump)):
-                    where = "" if code is self else f" in {code.survey.name(code.entry) or code.module.name}"
+                    where = "" if code is self else f" in {demangle(code.survey.label(code.entry))}"
                     raise self.refusal(
                         jump.source,
                         f"it ends by a jump{where} to {getattr(jump.callee, 'name', '') or 'other code'}, "
-                        "whose return cannot be watched, and the snippet needs the result or the time; "
-                        "use the `after` of calls to it",
+                        "whose return cannot be watched; use the `after` of calls to it",
                     )
                 for callee in callees:
                     if callee not in jumped_to and callee != (self.module, self.entry):
@@ -185,3 +192,16 @@ class Code:
                 return []
             found.append((module, entry))
         return found
+
+
+def _observes(code: Iterable[Instruction]) -> bool:
+    """Whether a snippet could tell a tail jump from the return that follows it."""
+    return any(
+        (each.op in ("get", "put") and each.detail not in (RSP, TAG))
+        or (
+            each.op in ("address", "exit")
+            and isinstance(each.detail, int | str)
+            and not _BLIND.match(str(each.detail))
+        )
+        for each in code
+    )

@@ -19,6 +19,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--state", metavar="FILE", help="where each run keeps its counters and other state; %%p is its pid"
     )
+    parser.add_argument("--partial", action="store_true", help="leave out points with no room for a jump")
     options = parser.parse_args(arguments)
     if os.path.realpath(options.output) == os.path.realpath(options.script):
         raise InputError(f"{options.output}: that is the script; give the copy another name")
@@ -26,5 +27,5 @@ def main(arguments: list[str]) -> int:
     run_script(options.script, program=binary)
     if not binary._chains.at:
         warn(f"{options.script} inserted nothing: use the global `program`, as in program.function(NAME)")
-    binary.write(options.output, state=options.state)
+    binary.write(options.output, state=options.state, partial=options.partial)
     return 0

@@ -15,7 +15,6 @@ from underglass.elf.structures import Segment
 from underglass.errors import ElfError
 
 PAGE_SIZE = 4096
-_MARK = b"underglass".ljust(16, b"\0")  # follows the new table
 _SHT_PROGBITS, _SHF_WRITE, _SHN_LORESERVE = 1, 0x1, 0xFF00
 _PT_GNU_PROPERTY = 0x6474E553
 # GNU_PROPERTY_X86_FEATURE_1_AND and its size. Its bits promise that the code suits a shadow stack and IBT.
@@ -34,8 +33,8 @@ def page_up(address: int) -> int:
 
 
 def is_extended(file: ElfFile) -> bool:
-    end = file.header.phoff + len(file.segments) * elf.SEGMENT.size
-    return file.data[end : end + len(_MARK)] == _MARK
+    """No linker starts a segment of code with the program headers."""
+    return any(each.file_offset == file.header.phoff and each.flags & elf.PF_X for each in file.loads)
 
 
 def has_trailer(file: ElfFile) -> bool:
@@ -58,11 +57,6 @@ class Extension:
         self.first_address = self._table_address + self._table_size
         if len(file.sections) + count >= _SHN_LORESERVE:
             raise ElfError(f"{file.path}: it has too many sections to add any; link it with fewer")
-
-    @property
-    def preamble(self) -> bytes:
-        """What the first addition must start with."""
-        return _MARK
 
     def pieces(
         self, original: bytearray, additions: Sequence[Addition]
@@ -91,7 +85,8 @@ class Extension:
             segment(elf.PT_LOAD, each.flags, start, each.link_address + len(each.content) - start, PAGE_SIZE)
             for each, start in zip(additions, starts, strict=True)
         ]
-        table = segment(elf.PT_PHDR, elf.PF_R, self._table_address, self._table_size, 8)
+        # llvm-strip places the first added segment by the alignment of this one.
+        table = segment(elf.PT_PHDR, elf.PF_R, self._table_address, self._table_size, PAGE_SIZE)
         segments = [table if each.type == elf.PT_PHDR else each for each in self._file.segments]
         after = 1 + max(index for index, each in enumerate(segments) if each.type == elf.PT_LOAD)
         return segments[:after] + added + segments[after:]

@@ -90,9 +90,7 @@ class Graph:
     def _walk(self, address: int) -> None:
         routine = self._part_at(address) or self.parts[0]
         if (first := routine.index(address)) is None:
-            # A branch over a lock prefix joins the instruction's own path at the next one.
-            if not routine.start <= address < routine.end:
-                self.doubts[address] = "its bytes are no instruction that we know"
+            self.doubts[address] = "it runs bytes that are no instruction that we know"
             return
         for index in range(first, len(routine)):
             address, flow = routine.starts[index], routine.flows[index]
@@ -108,6 +106,9 @@ class Graph:
         address, flow = routine.starts[index], routine.flows[index]
         if flow in CALLS:
             return self._call(routine, index)
+        if flow == Flow.BRANCH and routine.targets[index] == routine.starts[index + 1] + 1:
+            if routine.index(routine.targets[index]) is None:
+                return True  # it only skips a lock prefix
         if flow == Flow.BRANCH:
             self._join(Edge(address, routine.starts[index + 1], Way.FALL))
             self._join(Edge(address, routine.targets[index], Way.TAKEN))

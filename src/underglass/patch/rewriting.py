@@ -33,7 +33,7 @@ class FileSpace:
         self._file = file = module.file.elf
         self._original = bytearray(file.data)
         self._extension = Extension(file, 3)
-        self._helpers = page_up(self._extension.first_address + len(self._extension.preamble))
+        self._helpers = page_up(self._extension.first_address)
         self._data_start = self._helpers + IMAGE.data_offset
         self._data: dict[int, bytes | bytearray] = {self._data_start: IMAGE.data}
         self._data_end = page_up(self._helpers + IMAGE.size)
@@ -92,7 +92,7 @@ class FileSpace:
     def pieces(self) -> Iterator[tuple[int, bytes | bytearray]]:
         """The new file, by offset."""
         first, runs = self._extension.first_address, elf.PF_R | elf.PF_X
-        helpers = self._extension.preamble.ljust(self._helpers - first, b"\0") + IMAGE.code
+        helpers = bytes(self._helpers - first) + IMAGE.code
         data = bytearray(self._code_start - self._data_start)
         for address, content in self._data.items():
             data[address - self._data_start : address - self._data_start + len(content)] = content
@@ -136,7 +136,10 @@ class FileSpace:
         return code
 
     def set_trap(self, address: int, destination: int) -> None:
-        self.traps.add(address)
+        if destination == address:
+            self.traps.discard(address)
+        else:
+            self.traps.add(address)
 
 
 def first_code(file: ElfFile) -> set[int]:

@@ -12,6 +12,7 @@ from underglass.patch.routines import Routine, Routines
 from underglass.symbols.unwind.stacks import LoadedModule, Unwinder
 from underglass.symbols.unwind.tables import build_table
 from underglass.x86.flow import CALLS, Flow, Sweep
+from underglass.x86.idioms import returns_from_signal
 from underglass.x86.jump_tables import Table
 
 COLD_NAME = re.compile(r"\.(cold(\.\d+)?|eh|__part\.\d+)$")
@@ -38,6 +39,10 @@ class Survey:
         """Of the function that starts there; empty if there is none."""
         symbols = self._named().get(address)
         return symbols[0].name if symbols else ""
+
+    def label(self, address: int) -> str:
+        """The same, but never empty."""
+        return self.name(address) or f"sub_{address:x}"
 
     @cached_property
     def _unwinder(self) -> Unwinder:
@@ -115,6 +120,11 @@ class Survey:
                 if any(symbol.name == COLD_NAME.sub("", name) for symbol in symbols):
                     return entry
         return start
+
+    def ends_signals(self, address: int) -> bool:
+        """Whether it is where signal handlers return, which is no function. glibc's FDE starts a byte early."""
+        code = bytes(self.file.elf.view_from(address)[:16])
+        return returns_from_signal(code) or returns_from_signal(code[1:])
 
     def looks_cold(self, start: int) -> bool:
         """Whether a routine with no name is a part of another function, by how it starts and ends."""

@@ -7,10 +7,11 @@ call, an indirect jump and the edge of the code. Callee-saved and vector registe
 unwinder may want the former after a fault, and most writes to the latter are partial.
 """
 
+from functools import lru_cache
+
 from iced_x86 import (
     Decoder,
     FlowControl,
-    Instruction,
     InstructionInfoFactory,
     Mnemonic,
     OpAccess,
@@ -19,7 +20,7 @@ from iced_x86 import (
     RflagsBits,
 )
 
-from underglass.x86.codegen.registers import CALLER_SAVED, EVERYTHING, FLAGS, register_set
+from underglass.x86.codegen.registers import CALLER_SAVED, EVERYTHING, FLAGS, XMM0, register_set
 
 _STATUS = RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF
 # While searching, each flag has a bit of its own, from FLAGS up.
@@ -43,11 +44,13 @@ _MAY_NOT_WRITE = {
 _FOLLOWED = {FlowControl.NEXT, FlowControl.CONDITIONAL_BRANCH, FlowControl.UNCONDITIONAL_BRANCH}
 
 
-def live_at(code: bytes, start: int, address: int) -> int:
-    """The live set before the instruction at `address`, in a function whose bytes begin at `start`."""
+def live_at(code: bytes, start: int, address: int, live: int = 0) -> int:
+    """The live set before the instruction at `address`, in a function whose bytes begin at `start`.
+
+    `live` has general registers that count as live anyway, which shortens the search.
+    """
     decoder = Decoder(64, code)
-    factory = InstructionInfoFactory()
-    live = 0
+    live &= (1 << XMM0) - 1
     asked: dict[int, int] = {}
     paths = [(address, _CANDIDATES)]  # where a path has got to, and what it has not yet overwritten
     for _ in range(_SEARCH_LIMIT):
@@ -67,7 +70,7 @@ def live_at(code: bytes, start: int, address: int) -> int:
         if flow not in _FOLLOWED:
             live |= open_
             continue
-        read, overwritten = _effects(instruction, factory)
+        read, overwritten = _effects(code[at - start : at - start + instruction.len])
         live |= open_ & read
         open_ &= ~overwritten
         if flow != FlowControl.NEXT:
@@ -80,8 +83,10 @@ def live_at(code: bytes, start: int, address: int) -> int:
     return EVERYTHING & ~dead
 
 
-def _effects(instruction: Instruction, factory: InstructionInfoFactory) -> tuple[int, int]:
+@lru_cache(maxsize=1 << 14)
+def _effects(code: bytes) -> tuple[int, int]:
     """What an instruction may read, and what it is sure to overwrite whole."""
+    instruction = Decoder(64, code).decode()
     read = instruction.rflags_read << FLAGS
     overwritten = 0
     mnemonic = instruction.mnemonic
@@ -90,7 +95,7 @@ def _effects(instruction: Instruction, factory: InstructionInfoFactory) -> tuple
         overwritten = (
             instruction.rflags_modified & ~(instruction.rflags_undefined & ~RflagsBits.AF)
         ) << FLAGS
-    for used in factory.info(instruction).used_registers():
+    for used in InstructionInfoFactory().info(instruction).used_registers():
         if RegisterExt.is_gpr(used.register):
             bit = 1 << RegisterExt.full_register(used.register) - Register.RAX
             if (
