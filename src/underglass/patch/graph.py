@@ -106,12 +106,12 @@ class Graph:
         address, flow = routine.starts[index], routine.flows[index]
         if flow in CALLS:
             return self._call(routine, index)
-        if flow == Flow.BRANCH and routine.targets[index] == routine.starts[index + 1] + 1:
-            if routine.index(routine.targets[index]) is None:
-                return True  # it only skips a lock prefix
         if flow == Flow.BRANCH:
-            self._join(Edge(address, routine.starts[index + 1], Way.FALL))
-            self._join(Edge(address, routine.targets[index], Way.TAKEN))
+            after, target = routine.starts[index + 1], routine.targets[index]
+            if target == after + 1 < routine.end and routine.index(target) is None:
+                return True  # it only skips a lock prefix
+            self._join(Edge(address, after, Way.FALL))
+            self._join(Edge(address, target, Way.TAKEN))
         elif flow == Flow.JUMP:
             self._join(Edge(address, routine.targets[index], Way.JUMP))
         elif flow == Flow.INDIRECT_JUMP and routine.memory_target(index) is not None:

@@ -122,7 +122,7 @@ class Survey:
         return start
 
     def ends_signals(self, address: int) -> bool:
-        """Whether it is where signal handlers return, which is no function. glibc's FDE starts a byte early."""
+        """Whether signal handlers return there, so it is no function. glibc's FDE starts a byte early."""
         code = bytes(self.file.elf.view_from(address)[:16])
         return returns_from_signal(code) or returns_from_signal(code[1:])
 
