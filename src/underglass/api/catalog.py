@@ -107,12 +107,12 @@ class Catalog:
         return {address: sorted(found[address], key=_obscurity) for address in sorted(found)}
 
     @cached_property
-    def _has_go(self) -> bool:
+    def has_go(self) -> bool:
         return bool(self.file.elf.section(".go.buildinfo"))
 
     def is_go(self, address: int) -> bool:
         """The C in a Go program has unwind information in .eh_frame, and the Go has none."""
-        return self._has_go and not self.file.frames.range_at(address)
+        return self.has_go and not self.file.frames.range_at(address)
 
     def signature(self, address: int) -> Signature | None:
         from underglass.snippets.debug_types import convert_signature

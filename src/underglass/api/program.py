@@ -149,6 +149,8 @@ class Program(ABC):
 
     def _symbols(self, module: loaded.Module, pattern: str) -> Iterator[Symbol]:
         catalog = self._names.catalog(module)
+        if module.is_main and catalog.has_go and not any("." in name for name, _ in catalog.spellings()):
+            warn(f"{module.path}: it is stripped, so its Go functions are not found; build it without -s")
         matching = {symbol for name, symbol in catalog.spellings() if fnmatchcase(name, pattern)}
         for symbol in (each for symbols in catalog.functions.values() for each in symbols):
             if symbol in matching and not COLD_NAME.search(symbol.name):
