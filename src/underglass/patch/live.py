@@ -289,7 +289,9 @@ class LiveTarget(Target):
 
     def defer(self, task: Task, arriving: Signal, sp: int) -> None:
         """Have the hook that is running return to the gate, where the signal is taken up again."""
-        if slot := self.find_hook_return(sp):
+        if task.deferred:  # one waits already; the kernel queues a blocked signal again
+            task.mask |= ALL_BUT_FAULTS | 1 << arriving.number - 1
+        elif slot := self.find_hook_return(sp):
             mask = task.mask
             self.memory.write(slot + 16, struct.pack("<QQ", self.memory.read_word(slot), mask))
             self.memory.write_word(slot, self.runtime.address("ug_gate"))

@@ -69,13 +69,23 @@ class Routine(Sweep):
         own_jumps = sum(not self.is_short(source) for source in self.sources.get(index, ()))
         return (
             references.is_taken(address)
-            or references.long_jumps_to(address) > own_jumps
+            or (references.long_jumps_to(address) > own_jumps and self._may_be_jumped_to(index))
             or address in self.landing_pads
             or address in self._computed_targets
             or any(
                 self._routines.may_end_branch(end, address)
                 for end in references.short_jumps_to(address, range(self.start, self.end))
             )
+        )
+
+    def _may_be_jumped_to(self, index: int) -> bool:
+        """From elsewhere. Worth decoding for only where a pin would leave one byte, and so force a trap."""
+        address, routines = self.starts[index], self._routines
+        if not index or address - self.starts[index - 1] > 1 or index in self.sources:
+            return True
+        return any(
+            routines.may_end_branch(end, address)
+            for end in routines.references.long_jump_ends.get(address, ())
         )
 
     @cached_property

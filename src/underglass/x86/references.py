@@ -1,6 +1,8 @@
 """Who refers to a module's code and to its GOT, found without decoding. All addresses are link addresses."""
 
+import re
 from collections.abc import Collection
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from underglass.elf import structures as elf
@@ -10,6 +12,7 @@ from underglass.x86 import _scan
 SLOT_TRANSFER_SIZE = 6
 _KINDS: dict[int, Literal["call", "jump", "load"]] = {0x15: "call", 0x25: "jump", 0: "load"}
 _SHORT_BRANCHES = frozenset([*range(0x70, 0x80), *range(0xE0, 0xE4), 0xEB])
+_LONG_BRANCH = re.compile(rb"\xe9|\x0f[\x80-\x8f]")
 _SHORT_REACH = range(-128, 128)
 
 
@@ -31,6 +34,18 @@ class References:
 
     def long_jumps_to(self, address: int) -> int:
         return self._marks[address - self._start] % _scan.TAKEN
+
+    @cached_property
+    def long_jump_ends(self) -> dict[int, list[int]]:
+        """What `long_jumps_to` counts, by target. Far slower."""
+        found: dict[int, list[int]] = {}
+        for segment in (each for each in self._file.loads if each.flags & elf.PF_X):
+            code = self._file.segment_data(segment)
+            for offset in (match.end() for match in _LONG_BRANCH.finditer(code)):
+                end = segment.link_address + offset + 4
+                distance = int.from_bytes(code[offset : offset + 4], "little", signed=True)
+                found.setdefault(end + distance, []).append(end)
+        return found
 
     def short_jumps_to(self, address: int, outside: range) -> list[int]:
         """The ends of what may be branches with 8-bit displacements, but for those that end in `outside`."""
