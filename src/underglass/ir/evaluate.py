@@ -12,6 +12,7 @@ class Machine:
 
     def __init__(self) -> None:
         self.registers: dict[int, int] = {}
+        self.thread_pointer = 0
         self.memory: dict[int, int] = {}
         self.symbols: dict[Hashable, int] = {}
         self.functions: dict[int, Callable[..., int]] = {}
@@ -66,6 +67,8 @@ def _perform(op: str, arguments: list[Any], detail: Any, machine: Machine) -> in
             return machine.symbols[detail]
         case "get", []:
             return machine.registers[detail]
+        case "thread_pointer", []:
+            return machine.thread_pointer
         case "put", [number]:
             machine.registers[detail] = number
         case "load", [base, offset]:

@@ -118,6 +118,7 @@ OPERATIONS: dict[str, Operation] = {
     # The program's registers, by the machine's numbers.
     "get": Operation("", INT),
     "put": Operation("i", None, effect=True),
+    "thread_pointer": Operation("", INT),
     # Memory at the first argument plus the second, a 32-bit constant. A fault goes to the label, if any.
     "load": Operation("ii", INT),
     "store": Operation("iii", None, effect=True),

@@ -7,11 +7,14 @@
 #include "snippet_layouts.h"
 
 #define CHUNK 64
-#define MOST_CALLERS 1024
 
 /* The controller may set this while just one thread, of any process, can reach the snippets' state.
  * Counters and histograms then take no lock. */
 uint64_t ug_snippet_alone;
+
+/* The controller gives lanes to threads here, and notes the highest that it has ever given. */
+uint64_t ug_snippet_lanes[1 << UG_LANE_TABLE_BITS];
+uint64_t ug_snippet_last_lane;
 
 static uint64_t smaller(uint64_t a, uint64_t b)
 {
@@ -140,29 +143,31 @@ int64_t ug_snippet_emit(uint64_t emitter, const struct ug_event_field *fields, u
 }
 
 /* The threads that are inside a call made by a snippet. Every hook tests the count, and looks further
- * only if it is not zero. */
+ * only if it is not zero. The controller finds a thread's hook by its call, which is on the stack. */
 uint64_t ug_snippet_callers;
-static uint32_t callers[MOST_CALLERS];
+uint32_t ug_snippet_caller_ids[UG_MOST_CALLERS];
+struct ug_foreign_call *ug_snippet_calls[UG_MOST_CALLERS];
 static uint32_t callers_used;
 
 int64_t ug_snippet_is_nested(void)
 {
     uint32_t id = ug_snippet_thread_id();
     for (uint32_t index = __atomic_load_n(&callers_used, __ATOMIC_RELAXED); index--;)
-        if (__atomic_load_n(&callers[index], __ATOMIC_RELAXED) == id)
+        if (__atomic_load_n(&ug_snippet_caller_ids[index], __ATOMIC_RELAXED) == id)
             return 1;
     return 0;
 }
 
-static uint32_t *become_caller(void)
+static uint32_t *become_caller(struct ug_foreign_call *call)
 {
     uint32_t id = ug_snippet_thread_id();
-    for (uint32_t index = 0; index < MOST_CALLERS; index++) {
-        if (!__sync_bool_compare_and_swap(&callers[index], 0, id))
+    for (uint32_t index = 0; index < UG_MOST_CALLERS; index++) {
+        if (!__sync_bool_compare_and_swap(&ug_snippet_caller_ids[index], 0, id))
             continue;
+        ug_snippet_calls[index] = call;
         for (uint32_t used; (used = __atomic_load_n(&callers_used, __ATOMIC_RELAXED)) <= index;)
             __sync_bool_compare_and_swap(&callers_used, used, index + 1);
-        return &callers[index];
+        return &ug_snippet_caller_ids[index];
     }
     return NULL;
 }
@@ -182,7 +187,7 @@ int64_t ug_snippet_call(struct ug_foreign_call *call)
 {
     if (!call->function)
         return UG_BAD_ADDRESS;
-    uint32_t *caller = become_caller();
+    uint32_t *caller = become_caller(call);
     if (!caller)
         return UG_TOO_MANY_CALLERS;
     __atomic_fetch_add(&ug_snippet_callers, 1, __ATOMIC_SEQ_CST);
@@ -190,4 +195,10 @@ int64_t ug_snippet_call(struct ug_foreign_call *call)
     __atomic_fetch_sub(&ug_snippet_callers, 1, __ATOMIC_SEQ_CST);
     __atomic_store_n(caller, 0, __ATOMIC_RELEASE);
     return 0;
+}
+
+/* For the controller, which then puts the thread back as it was. */
+void ug_snippet_call_once(struct ug_foreign_call *call)
+{
+    ug_ask(UG_ASK_RETURNED, ug_snippet_call(call), 0);
 }

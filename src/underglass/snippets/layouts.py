@@ -7,6 +7,7 @@ from underglass.runtime import layouts as runtime
 from underglass.runtime.layout import SharedStruct, i64, u64
 
 ASK_STOP = runtime.ASK_FIRST_FREE - 1  # with the address of a snapshot of the registers
+ASK_RETURNED = ASK_STOP - 1  # a function that the controller called has returned
 EVENT_RECORD = 0x534E  # the kind of a record: its emitter's number follows, and then its fields
 
 # What a helper gives when it cannot do its work.
@@ -16,6 +17,13 @@ MOST_INTEGERS, MOST_FLOATS = 10, 8  # arguments of a call
 FIELD_NUMBER, FIELD_STRING, FIELD_BYTES = range(3)
 TABLE_GET, TABLE_SET, TABLE_ADD, TABLE_POP = range(4)
 TABLE_MULTIPLIER = 0x61C8864680B583EB  # 2**64 over the golden ratio, negated
+MOST_CALLERS = 1024
+
+# A lock is most of the cost of counting. So in a process, counters and histograms have a copy, or lane, for
+# each of the first few threads. Lane 0 is for all the rest. With an even number of lanes, those of one
+# thread in successive counters would compete for a few cache sets.
+LANES = 63
+LANE_TABLE_BITS = 10  # a thread finds its lane at the hash of its thread pointer, added to that pointer
 
 
 class EventField(SharedStruct):

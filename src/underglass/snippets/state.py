@@ -5,6 +5,7 @@ inserted, and moves back when the target is let go; see storage.py. All of it is
 """
 
 import operator
+import struct
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, overload
 
@@ -12,6 +13,7 @@ from underglass.errors import SnippetError
 from underglass.ir.operations import LOWEST, MASK, wrap
 from underglass.snippets.layouts import TABLE_MULTIPLIER, Table
 
+ALIGNMENT = 64  # a cache line, so that threads that use different objects do not slow each other
 _LARGEST = 1 << 24  # elements or keys
 
 
@@ -33,11 +35,16 @@ class State:
         self._format = format
         self._options = options  # the constructor's arguments that fix the layout
         self._owner: object = None
+        self._size = size
+        self._stride = size + -size % ALIGNMENT
         self._use(memoryview(bytearray(size)))
 
     def _use(self, memory: memoryview) -> None:
         self._memory = memory
         self._words: Any = memory.cast(self._format)  # type: ignore[call-overload]
+
+    def _contents(self) -> bytearray:
+        return bytearray(self._memory)
 
     def _set(self, index: int, value: float) -> None:
         if self._format == "q":
@@ -47,7 +54,18 @@ class State:
         self._words[index] = value
 
 
-class Counter(State):
+class Tally(State):
+    """Words that snippets only add to. In a process each is the sum of several lanes, a stride apart."""
+
+    def _sum(self, index: int) -> int:
+        return wrap(sum(self._words[index :: self._stride // 8]))
+
+    def _contents(self) -> bytearray:
+        count = self._size // 8
+        return bytearray(struct.pack(f"{count}q", *map(self._sum, range(count))))
+
+
+class Counter(Tally):
     """A sum that is exact however many threads add to it."""
 
     def __init__(self, *, name: str = "") -> None:
@@ -59,7 +77,7 @@ class Counter(State):
 
     @property
     def value(self) -> int:
-        return int(self._words[0])
+        return self._sum(0)
 
     def __repr__(self) -> str:
         return f"<Counter {self.value}>"
@@ -119,7 +137,7 @@ class Array(State):
         return f"<Array of {len(self)}>"
 
 
-class Histogram(State):
+class Histogram(Tally):
     """Counts integers by power of two."""
 
     # Word n counts the values of n bits, which puts negative ones in word 64.
@@ -135,7 +153,7 @@ class Histogram(State):
     @property
     def buckets(self) -> dict[range, int]:
         """The count of each range that has any, in rising order."""
-        *counts, negative = self._words[: self._TOTAL].tolist()
+        *counts, negative = map(self._sum, range(self._TOTAL))
         ranges = [range(LOWEST, 0), *(range(1 << bits >> 1, 1 << bits) for bits in range(len(counts)))]
         return {values: count for values, count in zip(ranges, [negative, *counts], strict=True) if count}
 
@@ -146,7 +164,7 @@ class Histogram(State):
     @property
     def total(self) -> int:
         """The sum of the values."""
-        return int(self._words[self._TOTAL])
+        return self._sum(self._TOTAL)
 
     def __str__(self) -> str:
         rows = {

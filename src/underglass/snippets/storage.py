@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from underglass.errors import SnippetError
 from underglass.snippets.source import Snippet
-from underglass.snippets.state import Array, Counter, HashMap, Histogram, State, Variable
+from underglass.snippets.state import Array, Counter, HashMap, Histogram, State, Tally, Variable
 
-ALIGNMENT = 64  # a cache line, so that threads that use different objects do not slow each other
 _KINDS: dict[str, Callable[..., State]] = {
     kind.__name__: kind for kind in (Counter, Variable, Array, Histogram, HashMap)
 }
@@ -39,10 +38,11 @@ class Placement(NamedTuple):
 class Storage:
     """`allocate(size)` gives `size` writable bytes and their address in the target.
 
-    Sizes are multiples of ALIGNMENT, and addresses must be too.
+    Sizes are multiples of state.ALIGNMENT, and addresses must be too. With `lanes`, the bytes must be zeros.
     """
 
-    def __init__(self, allocate: Callable[[int], tuple[memoryview, int]]) -> None:
+    def __init__(self, allocate: Callable[[int], tuple[memoryview, int]], lanes: int = 1) -> None:
+        self._lanes = lanes
         self._allocate = allocate
         self._placed: dict[int, tuple[State, int]] = {}  # by identity: a HashMap compares by content
         self._failures: dict[Failure, Counter] = {}
@@ -55,10 +55,10 @@ class Storage:
                     f"the {type(state).__name__} `{state.name}` is in use by another process or file: "
                     "close that one first, or make a separate object for each"
                 )
-            size = len(state._memory)
-            memory, address = self._allocate(size + -size % ALIGNMENT)
-            memory[:size] = state._memory
-            state._use(memory[:size])
+            more = state._stride * (self._lanes - 1 if isinstance(state, Tally) else 0)
+            memory, address = self._allocate(state._stride + more)
+            memory[: state._size] = state._memory
+            state._use(memory[: state._size + more])
             state._owner = self
             self._placed[id(state)] = state, address
         return self._placed[id(state)][1]
@@ -77,13 +77,13 @@ class Storage:
 
     def placements(self) -> list[Placement]:
         return [
-            Placement(state.name, type(state).__name__, state._options, address, len(state._memory))
+            Placement(state.name, type(state).__name__, state._options, address, state._size)
             for state, address in self._placed.values()
         ]
 
     def release(self) -> None:
         """Move every object back to private memory, with its contents. No view of the buffers is kept."""
         for state, _ in self._placed.values():
-            state._use(memoryview(bytearray(state._memory)))
+            state._use(memoryview(state._contents()))
             state._owner = None
         self._placed.clear()

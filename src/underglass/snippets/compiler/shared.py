@@ -83,37 +83,70 @@ class Shared(Value):
         raise self._misuse()
 
 
-def _count(context: Context, start: Operand, *amounts: tuple[Operand, int, Operand]) -> None:
-    """Add to words that only snippets write, each at `start` plus two offsets. A lock is most of the cost."""
-    locked, done = context.label(), context.label()
-    rows = [(context.value("add", start, offset), *rest) for offset, *rest in amounts]
-    if context.target.is_live:
-        context.branch(
-            context.value("load", context.symbol("ug_snippet_alone"), 0, detail=WORD), "eq", 0, locked
-        )
-        for row in rows:
-            context.do("solo_add", *row)
+class TallyValue(Shared):
+    def _count(self, *amounts: tuple[Operand, int, Operand]) -> None:
+        """Add to words, each given by two offsets. Only a thread that has no lane takes a lock."""
+        context = self.context
+        alone, locked, done = context.label(), context.label(), context.label()
+
+        def add(operation: str, lane: Operand = 0) -> None:
+            start = context.value("add", self._start(), lane)
+            for offset, *rest in amounts:
+                context.do(operation, context.value("add", start, offset), *rest)
+
+        if context.target.is_live:
+            context.branch(self._load(context.symbol("ug_snippet_alone")), "ne", 0, alone)
+            lane = self._own_lane()
+            context.branch(context.value("sub", lane, 1), "uge", layouts.LANES - 1, locked)
+            add("solo_add", context.value("mul", lane, self._state._stride))
+            context.jump(done)
+        context.place(locked)
+        add("atomic_add")
         context.jump(done)
-    context.place(locked)
-    for row in rows:
-        context.do("atomic_add", *row)
-    context.place(done)
+        context.place(alone)
+        add("solo_add")
+        context.place(done)
+
+    def _load(self, address: Operand) -> Operand:
+        return self.context.value("load", address, 0, detail=WORD)
+
+    def _own_lane(self) -> Operand:
+        """Out of range if the thread has none."""
+        value = self.context.value
+        pointer = value("thread_pointer")
+        index = value("shr", value("mul", pointer, layouts.TABLE_MULTIPLIER), 64 - layouts.LANE_TABLE_BITS)
+        entry = value("add", value("shl", index, 3), self.context.symbol("ug_snippet_lanes"))
+        return value("sub", self._load(entry), pointer)
+
+    def _sum(self) -> Operand:
+        """Of the first word."""
+        context = self.context
+        if not context.target.is_live:
+            return self._load(self._start())
+        last = self._load(context.symbol("ug_snippet_last_lane"))
+        total, offset = context.copy(0), context.copy(context.value("mul", last, self._state._stride))
+        context.place(again := context.label())
+        word = self._load(context.value("add", self._start(), offset))
+        context.assign(total, context.value("add", total, word))
+        context.assign(offset, context.value("sub", offset, self._state._stride))
+        context.branch(offset, "ge", 0, again)
+        return total
 
 
-class CounterValue(Shared):
+class CounterValue(TallyValue):
     usage = "{0}.add(1), or read {0}.value"
 
     def attribute(self, name: str) -> Value:
         if name == "add":
             return Function(self.context, name, self._add)
         if name == "value":
-            value = Word(self.context, self._start, SIGNED).loaded()
+            value = Computed(self.context, Number(self._sum()))
             value.what = "the value of a ug.Counter, unlike that of a ug.Variable,"
             return value
         raise self._misuse()
 
     def _add(self, amount: Value | None = None) -> None:
-        _count(self.context, self._start(), (0, 0, integer(amount.number(), "the amount") if amount else 1))
+        self._count((0, 0, integer(amount.number(), "the amount") if amount else 1))
 
 
 class VariableValue(Shared):
@@ -138,7 +171,7 @@ class ArrayValue(Shared):
         return Word(context, lambda: context.value("add", self._start(), offset), self._type)
 
 
-class HistogramValue(Shared):
+class HistogramValue(TallyValue):
     usage = "{0}.add(value)"
 
     def attribute(self, name: str) -> Value:
@@ -149,7 +182,7 @@ class HistogramValue(Shared):
     def _add(self, value: Value) -> None:
         context, number = self.context, integer(value.number(), "a value in a histogram")
         offset = context.value("shl", context.value("bit_length", number), 3)
-        _count(context, self._start(), (offset, 0, 1), (0, 8 * state.Histogram._TOTAL, number))
+        self._count((offset, 0, 1), (0, 8 * state.Histogram._TOTAL, number))
 
 
 class HashMapValue(Shared):

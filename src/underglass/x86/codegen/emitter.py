@@ -326,6 +326,8 @@ class Emitter(ABC):
         output = self._output(result)
         if op == "get":
             self.get(output, detail)
+        elif op == "thread_pointer":
+            self.asm.encode(b"\x0f\xae", 0, output, WIDE, b"\xf3")  # rdfsbase
         elif op == "address":
             self.load_address(output, detail)
         elif op == "data":
@@ -427,7 +429,7 @@ _RULES: dict[str, Callable[[Emitter, Instruction], None]] = {
         Emitter._float_arithmetic: "fadd fsub fmul fdiv",
         Emitter._float_compare: "fcompare",
         Emitter._convert: "to_float to_int from_bits32 to_bits32",
-        Emitter._source: "get address data buffer",
+        Emitter._source: "get thread_pointer address data buffer",
         Emitter._put: "put",
         Emitter._load: "load",
         Emitter._store: "store",
