@@ -193,6 +193,7 @@ int64_t ug_snippet_call(struct ug_foreign_call *call)
     __atomic_fetch_add(&ug_snippet_callers, 1, __ATOMIC_SEQ_CST);
     ug_snippet_keep_vectors(call, call_keeping_errno);
     __atomic_fetch_sub(&ug_snippet_callers, 1, __ATOMIC_SEQ_CST);
+    ug_snippet_calls[caller - ug_snippet_caller_ids] = NULL;
     __atomic_store_n(caller, 0, __ATOMIC_RELEASE);
     return 0;
 }
@@ -201,4 +202,12 @@ int64_t ug_snippet_call(struct ug_foreign_call *call)
 void ug_snippet_call_once(struct ug_foreign_call *call)
 {
     ug_ask(UG_ASK_RETURNED, ug_snippet_call(call), 0);
+}
+
+/* The library's handle, or minus the address of the reason, which only the same thread can ask for. */
+int64_t ug_snippet_load(int64_t (*open)(const char *, int), int64_t (*reason)(void), const char *path,
+                        int mode)
+{
+    int64_t handle = open(path, mode);
+    return handle || !reason ? handle : -reason();
 }
