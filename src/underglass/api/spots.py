@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from underglass.api.program import Program
 
 Kind = Literal["entry", "exit", "before_call", "after_call", "other"]
-_BLIND = re.compile("ug_snippet_(alone|callers|is_nested|thread_id|table)$")  # helpers that see only state
+# What a snippet may use of the helpers and still see nothing but state.
+_BLIND = re.compile("ug_snippet_(alone|lanes|last_lane|callers|is_nested|thread_id|table)$")
 _WHEN = {Way.FALL: When.AFTER, Way.TAKEN: When.TAKEN, Way.JUMP: When.BEFORE}
 
 
