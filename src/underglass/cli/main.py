@@ -12,6 +12,8 @@ from underglass.errors import InputError, UnderglassError, UnderglassWarning
 # Each is a module of this package with `main(arguments: list[str]) -> int`.
 COMMANDS = {
     "trace": "show the library calls, functions and system calls of a program",
+    "probe": "put a Python script's snippets into a running program",
+    "break": "stop a program when a condition holds, at native speed until then",
     "rewrite": "put Python snippets into a copy of a program or library",
     "symbolize": "turn addresses into functions and source lines, as addr2line does",
     "inspect": "show the functions, imports and GOT slots of a file or a live process",

@@ -3,6 +3,8 @@
 import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from underglass.errors import InputError, SnippetError, UnderglassError
 
@@ -22,13 +24,21 @@ def run_script(path: str, **names: object) -> dict[str, object]:
         raise InputError(f"{path}:{line}: {cause}; give a Python script") from None
     names.update(__name__="__main__", __file__=path)
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    try:
+    with script_errors(path):
         exec(code, names)
-    except SnippetError:
+    return names
+
+
+@contextmanager
+def script_errors(path: str) -> Iterator[None]:
+    """What the script's own code raises in this block becomes an error with its file and line."""
+    try:
+        yield
+    except (SnippetError, BrokenPipeError):
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        line = [frame.lineno for frame in frames if frame.filename == path][-1]
+        lines = [it.lineno for it in traceback.extract_tb(error.__traceback__) if it.filename == path]
+        if not lines:
+            raise
         kind = "" if isinstance(error, UnderglassError) else f"{type(error).__name__}: "
-        raise InputError(f"{path}:{line}: {kind}{error}") from None
-    return names
+        raise InputError(f"{path}:{lines[-1]}: {kind}{error}") from None

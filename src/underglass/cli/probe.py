@@ -1,0 +1,36 @@
+"""`underglass probe`: put a script's snippets into a process."""
+
+import argparse
+import sys
+from contextlib import suppress
+
+from underglass.api.outcomes import Exited
+from underglass.cli import subjects
+from underglass.cli.script import run_script, script_errors
+from underglass.cli.status import end_as
+from underglass.errors import ProcessError
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="underglass probe",
+        usage="%(prog)s SCRIPT.py (-p PID | -- PROGRAM [ARGUMENT...])",
+        description="Run a script on a held process, resume it, and at the end call the script's report().",
+    )
+    parser.add_argument("script", metavar="SCRIPT.py", help="the process is its global `program`")
+    options = subjects.parse(parser, arguments)
+    status = 0
+    with subjects.take_control(options) as process:
+        names = run_script(options.script, program=process)
+        with script_errors(options.script), suppress(KeyboardInterrupt):
+            try:
+                while not isinstance(outcome := process.wait(), Exited):
+                    print(outcome, file=sys.stderr, flush=True)
+                status = outcome.status if options.command else 0
+            except ProcessError:
+                if not process._detached:  # by the script
+                    raise
+    if callable(report := names.get("report")):
+        with script_errors(options.script):
+            report()
+    return end_as(status)

@@ -1,0 +1,43 @@
+"""What `probe` and `break` share: choosing the process, and the signals that end the command."""
+
+import argparse
+import os
+import signal
+from contextlib import suppress
+
+from underglass.api.process import Process, attach, launch
+from underglass.errors import InputError
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    """Adds `-p PID`, and gives the words after `--` as `command`."""
+    parser.add_argument("-p", "--pid", type=int, help="attach to this process; Ctrl-C detaches")
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    options, unknown = parser.parse_known_args(arguments[:split])
+    options.command = arguments[split + 1 :]
+    if unknown or (options.pid is None) == (not options.command):
+        cause = f"{unknown[0]} is not understood: " if unknown else ""
+        raise InputError(f"{cause}give either -p PID or, after --, a program; see `{parser.prog} --help`")
+    return options
+
+
+def take_control(options: argparse.Namespace) -> Process:
+    """From now on, a signal that would end us raises KeyboardInterrupt if the process was attached to.
+
+    A program that we started decides for itself: the terminal's signals reach it, and we pass on SIGTERM.
+    """
+    process = launch(options.command) if options.command else attach(options.pid)
+
+    def on_signal(number: int, frame: object) -> None:
+        if not options.command:
+            raise KeyboardInterrupt
+        if number == signal.SIGTERM:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, number)
+
+    for number in _ENDING_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, on_signal)
+    return process
