@@ -49,6 +49,14 @@ def test_probe_runs_a_script_as_people_save_it(build, cli, tmp_path):
     assert (run.returncode, run.stdout, run.stderr) == (3, "inserted\nready\n40\n1001 calls\n", "")
 
 
+def test_a_program_finishes_its_run_after_a_callback_fails(build, cli, tmp_path):
+    script = SCRIPT.replace("calls.add(1)", "ug.emit(invert, 0)").replace("call.args.scale = 10", "pass")
+    (tmp_path / "script.py").write_text(f"def invert(n):\n    1 / n\n{script}")
+    run = cli("probe", "script.py", "--", build(NODES), input="4\n")
+    assert (run.returncode, run.stdout) == (1, "inserted\nready\n8\n")
+    assert run.stderr == "underglass: script.py:2: ZeroDivisionError: division by zero\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_makes_probe_detach_and_report(build, start, tmp_path, number):
     (tmp_path / "script.py").write_text(SCRIPT)

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 from underglass.api.outcomes import Exited
+from underglass.api.process import Process
 from underglass.cli import subjects
 from underglass.cli.script import run_script, script_errors
 from underglass.cli.status import end_as
@@ -27,10 +28,19 @@ def main(arguments: list[str]) -> int:
                 while not isinstance(outcome := process.wait(), Exited):
                     print(outcome, file=sys.stderr, flush=True)
                 status = outcome.status if options.command else 0
-            except ProcessError:
-                if not process._detached:  # by the script
+            except Exception as error:
+                if not (process._detached and isinstance(error, ProcessError)):  # else the script's own wish
+                    _leave(process, waits=bool(options.command))
                     raise
     if callable(report := names.get("report")):
         with script_errors(options.script):
             report()
     return end_as(status)
+
+
+def _leave(process: Process, waits: bool) -> None:
+    """A fault in the script must not cost the program its run."""
+    with suppress(Exception):  # the callback may have raised it again
+        process.detach()
+    if waits:
+        process.wait()
