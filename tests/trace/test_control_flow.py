@@ -1,8 +1,11 @@
 """Threads, processes, signals and non-local exits, traced, with the program none the wiser."""
 
+import os
 import signal
+import subprocess
 
 import pytest
+from conftest import SCRIPTS
 from tracing import PRELUDE
 
 import underglass as ug
@@ -232,6 +235,57 @@ def test_blocked_calls_are_not_cut_short(compile_c, trace, disturbance):
         "-fno-builtin -pthread",
     )
     assert (trace(program).status, trace("-S", program).status) == (0b111, 0b111)
+
+
+def test_signal_in_an_endless_loop_of_one_jump(compile_c, trace):
+    assert trace(compile_c("int main(void) { ualarm(200000, 0); for (;;) {} }")).status == -signal.SIGALRM
+
+
+def test_pending_signal_of_the_kind_that_hooks_use_is_kept(compile_c, trace):
+    program = compile_c(
+        PRELUDE
+        + """volatile int count; void on(int number) { count++; }
+        int main(void) {
+            sigset_t set = {0}; sigaddset(&set, SIGWINCH); signal(SIGWINCH, on);
+            sigprocmask(SIG_BLOCK, &set, 0); raise(SIGWINCH); getpid();
+            int early = count;
+            sigprocmask(SIG_UNBLOCK, &set, 0); getpid();
+            return 10 * early + count;
+        }"""
+    )
+    assert trace(program).status == 1
+
+
+def test_child_with_no_free_descriptor_goes_on_untraced(compile_c, trace):
+    program = compile_c(
+        PRELUDE
+        + """#include <sys/resource.h>
+        int main(void) {
+            int status; setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3});
+            if (!fork()) _exit(atoi("4"));
+            wait(&status); return WEXITSTATUS(status) + atoi("1");
+        }"""
+    )
+    run = trace("-f", program)
+    assert (run.status, len(run.matching("atoi"))) == (5, 1)
+    assert "goes on unwatched" in run.stderr
+
+
+def test_program_that_makes_itself_not_dumpable(compile_c, need, tmp_path):
+    program = compile_c(
+        PRELUDE
+        + """#include <sys/prctl.h>
+        int main(void) {
+            int status; prctl(PR_SET_DUMPABLE, 0);
+            if (!fork()) _exit(atoi("4"));
+            wait(&status); dlopen("libm.so.6", RTLD_NOW); return WEXITSTATUS(status) + atoi("1");
+        }"""
+    )
+    powerless = [need("setpriv"), "--bounding-set=-sys_ptrace,-sys_admin,-perfmon"] * (os.geteuid() == 0)
+    done = subprocess.run(
+        [*powerless, SCRIPTS / "underglass", "trace", program], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr.count("atoi("), "underglass:" in done.stderr) == (5, 1, False)
 
 
 def test_stop_and_continue(compile_c, trace):

@@ -158,12 +158,6 @@ def main(arguments: list[str]) -> int:
         output.empty()
         for piece in tracer.output():
             output.write(piece)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(
-            f"{output.name}: {error.strerror}, so the trace is cut short; use -o elsewhere"
-        ) from None
     finally:
         tracer.detach()
         if not pids and tracer.status is None:  # the trace has failed, but the program goes on
@@ -206,3 +200,9 @@ class _Output:
                 rest = rest[os.write(self._descriptor, rest) :]
             except BlockingIOError:  # the program shares standard error, and may have set O_NONBLOCK on it
                 select.select([], [self._descriptor], [])
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                raise InputError(
+                    f"{self.name}: {error.strerror}, so the trace is cut short; use -o elsewhere"
+                ) from None

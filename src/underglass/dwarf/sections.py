@@ -55,7 +55,7 @@ def load_sections(file: ElfFile, jobs: int, split: bool = False) -> Sections:
     packed = sum(section.size for section in largest[1:] if _is_compressed(section))
     threads = jobs if packed >= _WORTH_A_THREAD else 1
     contents = dict(
-        zip(largest, parallel_map(lambda each: _content(file, each), largest, threads), strict=True)
+        zip(largest, parallel_map(lambda each: section_content(file, each), largest, threads), strict=True)
     )
     sections = Sections(file.path)
     for name, first in dict(reversed(chosen)).items():
@@ -76,7 +76,7 @@ def _is_compressed(section: elf.Section) -> bool:
     return bool(section.flags & elf.SHF_COMPRESSED) or section.name.startswith(".z")
 
 
-def _content(file: ElfFile, section: elf.Section) -> memoryview:
+def section_content(file: ElfFile, section: elf.Section) -> memoryview:
     stored, label = file.section_data(section), f"{file.path}: {section.name}"
     if not stored or not _is_compressed(section):
         return stored

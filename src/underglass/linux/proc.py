@@ -2,6 +2,7 @@
 
 import os
 import struct
+from io import FileIO
 from typing import NamedTuple
 
 AT_BASE, AT_ENTRY, AT_HWCAP2 = 7, 9, 26
@@ -18,17 +19,25 @@ class Mapping(NamedTuple):
     deleted: bool
 
 
-def read(pid: int, name: str) -> bytes:
+def open_file(pid: int, name: str, mode: str = "r") -> FileIO:
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return file.read()
+        return FileIO(f"/proc/{pid}/{name}", mode)
     except FileNotFoundError:
         raise ProcessLookupError(pid) from None
 
 
+def read(pid: int, name: str) -> bytes:
+    with open_file(pid, name) as file:
+        return file.readall()
+
+
 def mappings(pid: int) -> list[Mapping]:
+    return parse_mappings(read(pid, "maps"))
+
+
+def parse_mappings(text: bytes) -> list[Mapping]:
     found = []
-    for line in os.fsdecode(read(pid, "maps")).split("\n")[:-1]:
+    for line in os.fsdecode(text).split("\n")[:-1]:
         span, permissions, offset, _, inode, *rest = line.split(None, 5)
         start, _, end = span.partition("-")
         shown = rest[0].replace("\\012", "\n") if rest else ""
@@ -63,10 +72,7 @@ class Memory:
 
     def __init__(self, pid: int, writable: bool = True) -> None:
         self.pid = pid
-        try:
-            self._file = open(f"/proc/{pid}/mem", "r+b" if writable else "rb", buffering=0)  # noqa: SIM115
-        except FileNotFoundError:
-            raise ProcessLookupError(pid) from None
+        self._file = open_file(pid, "mem", "r+" if writable else "r")
 
     def read_some(self, address: int, size: int) -> bytes:
         """As much as is mapped, from the start."""

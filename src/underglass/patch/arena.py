@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 from underglass.errors import PatchError
-from underglass.linux import proc
 from underglass.process.space import Space
 from underglass.runtime.layouts import PAGE_SIZE
 from underglass.symbols.module import Module
@@ -54,7 +53,7 @@ class Arena:
 
     def _map(self, size: int, near: Module) -> range:
         """Just under a mapping is out of the way of the heap, which grows up. The stack grows down."""
-        mappings = proc.mappings(self._space.tid)
+        mappings = self._space.mappings()
         below: list[int] = []
         above: list[int] = []
         for lower, upper in pairwise([mappings[0]._replace(start=0, end=_LOWEST), *mappings]):

@@ -4,7 +4,7 @@ import copy
 import signal
 import struct
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Self
 
@@ -90,10 +90,11 @@ class LiveTarget(Target):
         twin._traps = self._traps.copy(twin)
         return twin
 
-    def abandon(self, child: Task, memory: Memory) -> None:
-        super().abandon(child, memory)
-        for patcher in self.patchers.values():
-            patcher.restore(memory.write, only_traps=True)
+    def abandon(self, child: Task) -> None:
+        if self._traps.exist:
+            with suppress(PermissionError), closing(Memory(child.tid)) as memory:  # else the handler serves
+                for patcher in self.patchers.values():
+                    patcher.restore(memory.write, only_traps=True)
 
     def restore(self) -> None:
         super().restore()
@@ -119,7 +120,7 @@ class LiveTarget(Target):
 
     def _scan_modules(self) -> list[Module]:
         self.pause()
-        come, gone = self.loader.scan(self.tid)
+        come, gone = self.loader.scan(self.tid, self.mappings())
         for module in gone:
             self.patchers.pop(module, None)
             self.on_unload(module)
@@ -234,8 +235,9 @@ class LiveTarget(Target):
         return next((each.places[pc] for each in self.patchers.values() if pc in each.places), None)
 
     def place_for_signal(self, task: Task, arriving: Signal) -> None:
-        while (place := self.place_at(task.registers.pc)) and place.is_jump:
-            pc = task.registers.pc
+        followed = set()  # the program may be in an endless loop of jumps
+        while (place := self.place_at(pc := task.registers.pc)) and place.is_jump and pc not in followed:
+            followed.add(pc)
             task.jump(trampoline.jump_destination(pc, self.memory.read(pc, trampoline.JUMP_SIZE)))
         registers = task.registers
         restarts = registers.may_restart

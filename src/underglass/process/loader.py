@@ -20,10 +20,10 @@ class Loader:
         ] = {}  # by the inode and the address of file offset 0
         self.modules: tuple[Module, ...] = ()  # the program first, then in the order in which they were seen
 
-    def scan(self, tid: int) -> tuple[list[Module], list[Module]]:
+    def scan(self, tid: int, mappings: list[proc.Mapping]) -> tuple[list[Module], list[Module]]:
         """Gives the modules that have come and those that have gone since the last scan."""
         found: dict[tuple[int, int], Module | None] = {}
-        for mapping in reversed(proc.mappings(tid)):  # the kernel places each mapping below the last
+        for mapping in reversed(mappings):  # the kernel places each mapping below the last
             key = (mapping.inode, mapping.start - mapping.file_offset)
             if key in self._found:
                 found[key] = self._found[key]

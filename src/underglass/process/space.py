@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from underglass.errors import ProcessError
-from underglass.linux import _native
+from underglass.linux import _native, proc
 from underglass.linux.proc import Memory
 from underglass.process import injection
 from underglass.process.task import Task, Tasks
@@ -60,6 +60,7 @@ class Space:
         self.tasks = tasks
         self.pid = tasks[0].pid
         self.memory = Memory(self.tid)
+        self._maps = proc.open_file(self.tid, "maps")
         self._heap = range(0)
         self._shared_file: int | None = None
         self._shared_size = self._shared_end = 0
@@ -72,12 +73,20 @@ class Space:
                 return task.tid
         raise ProcessLookupError(self.pid)
 
+    def mappings(self) -> list[proc.Mapping]:
+        try:
+            return proc.mappings(self.tid)
+        except PermissionError:  # it is no longer dumpable, and only what we opened before stays open to us
+            self._maps.seek(0)
+            return proc.parse_mappings(self._maps.readall())
+
     def pause(self) -> None:
         """Stop every thread until the event in hand has been dealt with."""
         self.host.pause(self)
 
     def close(self) -> None:
         self.memory.close()
+        self._maps.close()
         if self._shared_file is not None:
             os.close(self._shared_file)
 

@@ -21,6 +21,7 @@ from underglass.process.space import Host, Space
 from underglass.process.starting import Command
 from underglass.process.target import Target
 from underglass.process.task import Task, Tasks
+from underglass.runtime.layouts import ASK_SIGNAL
 from underglass.x86.registers import SYSTEM_CALLS
 
 Result = TypeVar("Result")
@@ -56,6 +57,7 @@ class Supervisor:
         self._launched = not isinstance(subject, int)
         self._targets: dict[Task, Target] = {}
         self._parked: dict[Task, None] = {}  # stopped, and dealt with
+        self._failed: dict[Target, Exception] = {}  # to be released
         self._requests: deque[Callable[[], None]] = deque()
         self._started = threading.Event()
         _native.allow_waking()
@@ -126,6 +128,8 @@ class Supervisor:
                 if not (self._requests or self.tasks.reports):
                     self.tasks.collect()
                 self._take_reports()
+                while self._failed:
+                    self._give_up(*self._failed.popitem())
                 while self._requests:
                     self._requests.popleft()()
         except BaseException as error:
@@ -218,6 +222,8 @@ class Supervisor:
                 target.signalled(task)
         except ProcessLookupError:
             return  # killed meanwhile; its end is about to be reported
+        except (UnderglassError, OSError) as error:
+            self._failed.setdefault(self._targets[task], error)
 
     def _resume_parked(self) -> None:
         for task in [task for task in self._parked if self._targets[task].may_run(task)]:
@@ -230,6 +236,9 @@ class Supervisor:
         task.in_vfork = task.event == ptrace.EVENT_VFORK
         how = ptrace.SYSCALL if self._targets[task].wants_system_calls else ptrace.CONT
         try:
+            if task.owed_signal:
+                task.owed_signal = False
+                _native.tgkill(task.pid, task.tid, ASK_SIGNAL)
             if interrupt:
                 task.interrupt()
             task.restart(ptrace.LISTEN if task.in_group_stop else how)
@@ -246,16 +255,20 @@ class Supervisor:
         if child.exiting:
             return
         self.tasks.reports.remove(child)
-        if not (child.followed or flags & _CLONE_VM):
-            memory = Memory(tid)
-            target.abandon(child, memory)
-            memory.close()
-            self._let_go(child)
-            return
-        self._targets[child] = target if flags & _CLONE_VM else target.fork(child)
-        self._parked[child] = None
         if flags & _CLONE_VM:
+            self._targets[child], self._parked[child] = target, None
             target.add(child)
+        elif child.followed:
+            try:
+                self._targets[child], self._parked[child] = target.fork(child), None
+            except ProcessLookupError:
+                return
+            except (UnderglassError, OSError) as error:
+                _warn_unwatched(child.pid, error)
+                child.followed = False
+        if child not in self._targets:
+            target.abandon(child)
+            self._let_go(child)
         if child.followed:
             target.on_birth(parent, child)
 
@@ -276,14 +289,25 @@ class Supervisor:
                 self.tasks.run_to_stop(task, ptrace.SYSCALL)
                 self._adopt([task], attached=False)
                 return
-            except UnderglassError as error:
-                warn(f"process {task.pid} goes on unwatched: {error}")
-        if target := self._targets.get(task):
+            except ProcessLookupError:
+                raise
+            except (UnderglassError, OSError) as error:
+                if task in self._targets:
+                    raise
+                _warn_unwatched(task.pid, error)
+        self._let_go(task)
+        self._await_own_child()
+
+    def _give_up(self, target: Target, error: Exception) -> None:
+        if target.tasks:
+            _warn_unwatched(target.pid, error)
             self._release(target)
-        else:
-            self._let_go(task)
-        if self._launched and task.pid == self.pid:  # still our child, so its end will be reported
-            self.tasks.by_id[task.tid] = task
+            self._await_own_child()
+
+    def _await_own_child(self) -> None:
+        """The end of the program that we started is reported even after a detach."""
+        if self._launched and self.status is None:
+            self.tasks.by_id.setdefault(self.pid, Task(self.pid, self.pid))
 
     def _on_end(self, task: Task) -> None:
         self._leave(task)
@@ -342,6 +366,11 @@ class Supervisor:
                 self._let_go(task)
             target.tasks.clear()
             target.close()
+
+
+def _warn_unwatched(pid: int, error: Exception) -> None:
+    cause = "it is not dumpable; run as root" if isinstance(error, PermissionError) else error
+    warn(f"process {pid} goes on unwatched: {cause}")
 
 
 def _clone_flags(parent: Task, memory: Memory) -> int:

@@ -6,17 +6,25 @@ from typing import Self
 
 from underglass.errors import ProcessError
 from underglass.linux import proc, ptrace
-from underglass.linux.proc import Memory
-from underglass.linux.signals import SI_TKILL, Signal
+from underglass.linux.signals import Signal
 from underglass.process import interruptions
 from underglass.process.rings import Ring, Rings
 from underglass.process.space import Host, LoadedImage, Space
 from underglass.process.task import Task
 from underglass.runtime._image import IMAGE
 from underglass.runtime.image import Image
-from underglass.runtime.layouts import ASK_ROOM, ASK_SIGNAL, ASK_THREAD, Process, Question
+from underglass.runtime.layouts import (
+    ASK_MARK,
+    ASK_ROOM,
+    ASK_SIGNAL,
+    ASK_THREAD,
+    PAGE_SIZE,
+    Process,
+    Question,
+)
 from underglass.x86 import injection
 
+_MADV_WIPEONFORK = 18
 _PAGE_CACHES = Process.offset("readable")
 
 
@@ -36,6 +44,7 @@ class Target(Space):
                 "this machine lacks FSGSBASE; use Linux 5.9 or later on a processor that has it"
             )
         self.runtime = self.map_image(image)
+        self.system_call("madvise", self.state_address("threads"), PAGE_SIZE, _MADV_WIPEONFORK)
         self.images: tuple[LoadedImage, ...] = (self.runtime,)
         self._make_rings()
 
@@ -87,9 +96,8 @@ class Target(Space):
         twin._make_rings()
         return twin
 
-    def abandon(self, child: Task, memory: Memory) -> None:
+    def abandon(self, child: Task) -> None:
         """Fit a forked child, which is not followed, to run alone."""
-        memory.write_word(self.state_address("threads"), 0)
 
     def restore(self) -> None:
         """Undo our work before a detach. Threads may still be inside it."""
@@ -111,6 +119,7 @@ class Target(Space):
 
     def signalled(self, task: Task) -> None:
         if task.deferred and task.stop_signal == ASK_SIGNAL and self._is_at(task, "ug_at_gate"):
+            _keep_merged_signal(task)
             (task.signal, mask), task.deferred = task.deferred, None
             task.mask = mask
             task.registers = injection.leave_gate(task.registers, self.memory.read)
@@ -140,10 +149,8 @@ class Target(Space):
         return any(task.registers.pc == image.address(symbol) for image in self.images)
 
     def _take_question(self, task: Task) -> None:
-        arrived = task.arriving_signal()
+        _keep_merged_signal(task)
         task.mask = ptrace.ALL_SIGNALS
-        if arrived.code != SI_TKILL:  # the program's own, merged with ours; being blocked, it is queued again
-            task.signal = arrived
         address = injection.question_address(task.registers)
         question = Question.from_buffer_copy(self.memory.read(address, Question.SIZE))
         question.answered = True
@@ -194,3 +201,9 @@ class Target(Space):
 
     def on_exit(self, task: Task, status: int) -> None:
         """A thread has ended, with a status as wait(2) gives it. Its memory may have gone."""
+
+
+def _keep_merged_signal(task: Task) -> None:
+    """If the thread had the signal that it asks with pending already, the two became one."""
+    if task.arriving_signal().errno != ASK_MARK:
+        task.owed_signal = True

@@ -23,6 +23,7 @@ class Task:
         self.signal: Signal | None = None  # to deliver when it resumes
         self.deferred: tuple[Signal, int] | None = None  # a signal that waits for a hook's end, and the mask
         self.inside_system_call = False  # stopped where the kernel has yet to store the call's result
+        self.owed_signal = False  # we took its own ASK_SIGNAL, and send it again when it resumes
         self.interrupted = False  # by us, and yet to stop for it
         self.in_vfork = False  # asleep in the kernel, and sure to stop when it wakes
         self._registers: Registers | None = None

@@ -5,7 +5,7 @@
 
 #include "runtime.h"
 
-struct ug_process ug_own_process;
+_Alignas(UG_PAGE_SIZE) struct ug_process ug_own_process;
 int64_t ug_process_distance;
 
 void ug_stop_to_ask(struct ug_question *question);

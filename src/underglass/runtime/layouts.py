@@ -10,6 +10,7 @@ PAGE_CACHE_SIZE = 256
 
 # A request for the controller travels as this signal, which does nothing by default.
 ASK_SIGNAL = 28  # SIGWINCH
+ASK_MARK = 0x7567  # its si_errno, which tells it from the program's own
 ASK_ROOM, ASK_THREAD, ASK_NOTIFY = range(3)
 ASK_FIRST_FREE = 8  # tools number their own requests from here
 
@@ -38,9 +39,10 @@ class Map(SharedStruct):
 
 
 class Process(SharedStruct):
-    """In private memory, so a forked child has its own. All zero where there is no controller."""
+    """All zero where there is no controller. The kernel wipes the first page in a forked child."""
 
     threads: u64  # the Map from (thread pointer, 1) or (id, 2) to a Thread; 0 once the controller has left
+    rest_of_page: Annotated[list[int], c_uint8 * (PAGE_SIZE - 8)]
     traps: u64  # the Map from (address of an int3, 1) to where its thread goes on
     errno_offset: i64  # from the thread pointer; 0 if unknown
     readable: Annotated[list[int], c_uint64 * PAGE_CACHE_SIZE]  # the last addresses of pages, by page number

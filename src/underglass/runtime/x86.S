@@ -6,6 +6,7 @@
 #include "x86.h"
 
 #define SIG_SETMASK 2
+#define SI_QUEUE -1
 
 .macro label name
     .globl \name
@@ -30,7 +31,8 @@
     syscall
     mov %eax, %edi
     mov $UG_ASK_SIGNAL, %edx
-    mov $__NR_tgkill, %eax
+    lea asking_signal(%rip), %r10
+    mov $__NR_rt_tgsigqueueinfo, %eax
     syscall
     mov $0, %edx
     set_mask all_but_asking(%rip)
@@ -144,5 +146,8 @@ ug_hook ug_notify_hook, ug_notify
     .balign 8
 all:
     .quad -1
+asking_signal: /* a siginfo_t */
+    .long UG_ASK_SIGNAL, UG_ASK_MARK, SI_QUEUE
+    .zero 116
 all_but_asking:
     .quad ~(1 << (UG_ASK_SIGNAL - 1))

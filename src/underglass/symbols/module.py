@@ -145,8 +145,8 @@ class ModuleFinder:
     def _open(self, pid: int, mapping: proc.Mapping, holds_entry: bool) -> ModuleFile | None:
         # The first two lead to the very file, even a deleted one, but map_files needs CAP_SYS_ADMIN.
         ways = ["exe"] * holds_entry + [f"map_files/{mapping.start:x}-{mapping.end:x}"]
-        for way in ways + [f"root{mapping.path}"] * (not mapping.deleted):
-            path = f"/proc/{pid}/{way}"
+        paths = [f"/proc/{pid}/{way}" for way in ways]
+        for path in paths + [f"/proc/{pid}/root{mapping.path}", mapping.path] * (not mapping.deleted):
             try:
                 status = os.stat(path)
                 key = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)

@@ -21,6 +21,7 @@ SYSTEM_CALLS = {
     "mprotect": 10,
     "rt_sigaction": 13,
     "mremap": 25,
+    "madvise": 28,
     "sendto": 44,
     "recvfrom": 45,
     "clone": 56,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from iced_x86 import Decoder, Encoder, Mnemonic, Register
 
+from underglass.errors import PatchError
 from underglass.x86.flow import Flow, Sweep
 
 JUMP_SIZE, SHORT_JUMP_SIZE = 5, 2
@@ -91,6 +92,10 @@ class Trampoline:
         """The code for an address. `routes` says where original addresses that have moved are now."""
         exits = [(end - 4, end, routes.get(target, target)) for end, target in self.exits]
         for offset, end, target in self._fixups + exits:
+            if abs(target - address - end) >= 2**31:
+                raise PatchError(
+                    f"code that would move refers to {target:#x}, over 2 GiB away; pick another point"
+                )
             _INT32.pack_into(self.code, offset, target - address - end)
         return self.code
 
@@ -138,8 +143,8 @@ class Trampoline:
         """Stands in for a jump through a GOT slot."""
         self._put_relative(b"\xff\x25", slot, self.hooks(hooks, Place(0, exact=False, slot=slot)))
 
-    def leave(self, target: int) -> None:
-        self._put(b"\xe9\0\0\0\0", _JUMP)
+    def leave(self, target: int, place: Place = _JUMP) -> None:
+        self._put(b"\xe9\0\0\0\0", place)
         self.exits.append((len(self.code), target))
 
     def move(
@@ -151,7 +156,7 @@ class Trampoline:
         if flow == Flow.BRANCH:
             self._branch(code, sweep.targets[index] + bias, place, taken)
         elif flow == Flow.JUMP:
-            self.leave(sweep.targets[index] + bias)
+            self.leave(sweep.targets[index] + bias, place._replace(is_jump=True))
         elif flow in (Flow.CALL, Flow.INDIRECT_CALL):
             self._push_return_address(end, place)
             if target := stub or (flow == Flow.CALL and sweep.targets[index] + bias):

@@ -46,10 +46,10 @@ def _debug_frame(files: list[ElfFile]) -> tuple[str, bytes | memoryview]:
     for file in files:
         section = file.section(".debug_frame") or file.section(".zdebug_frame")
         if section and section.type != elf.SHT_NOBITS:
-            from underglass.dwarf.sections import _content
+            from underglass.dwarf.sections import section_content
 
             try:
-                return f"{file.path}: {section.name}", _content(file, section)
+                return f"{file.path}: {section.name}", section_content(file, section)
             except DwarfError as error:
                 warn(str(error))
     return "", b""
