@@ -18,6 +18,7 @@ BUSY = (
             char text[32]; snprintf(text, sizeof text, "%ld", n);
             if (atol(text) != n || labs(-n) != n || strlen(text) > 20) abort();
             if (n % 64 == 0) tiny();
+            if (n % 4096 == 0) usleep(1000);
         }
     }
     int main(void) {
@@ -26,7 +27,7 @@ BUSY = (
         pthread_t thread;
         for (long i = 0; i < 3; i++) pthread_create(&thread, 0, spin, (void *)i);
         for (char line[8]; fgets(line, sizeof line, stdin); puts("alive"), fflush(stdout))
-            for (int i = 0; i < 3; i++) for (long goal = laps[i] + 100000; laps[i] < goal;) usleep(1000);
+            for (int i = 0; i < 3; i++) for (long goal = laps[i] + 30000; laps[i] < goal;) usleep(1000);
     }"""
 )
 
@@ -65,10 +66,15 @@ def test_interrupt_restores_the_code(busy, tmp_path, options):
 
 @pytest.mark.parametrize("options", [(), ("-x", "tiny"), ("-S",)])
 def test_process_outlives_a_killed_tracer(busy, tmp_path, options):
+    before = code_of(busy.pid)
     tracer = attached(busy, tmp_path / "log", *options)
     tracer.kill()
     tracer.wait()
     assert answers(busy)
+    again = attached(busy, tmp_path / "log")
+    again.terminate()
+    assert (again.wait(60), answers(busy), code_of(busy.pid) == before) == (0, True, True)
+    assert "labs(-" in (tmp_path / "log").read_text()
 
 
 def test_ifunc_that_was_resolved_before_the_attach(busy, tmp_path):

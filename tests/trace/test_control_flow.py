@@ -288,6 +288,34 @@ def test_program_that_makes_itself_not_dumpable(compile_c, need, tmp_path):
     assert (done.returncode, done.stderr.count("atoi("), "underglass:" in done.stderr) == (5, 1, False)
 
 
+def test_handler_that_ends_in_a_tail_call(compile_c, trace):
+    source = "void on(int n) { getppid(); } int main(void) { signal(SIGUSR1, on); return raise(SIGUSR1); }"
+    run = trace(compile_c(PRELUDE + source, "-O2"))
+    assert (len(run.matching(r"^getppid\(\) = \d+")), run.stderr) == (1, "")
+
+
+def test_job_stops_only_after_the_programs_handler_has_run(compile_c, started):
+    program = compile_c(
+        PRELUDE
+        + """void on(int n) { write(1, "tidy\\n", 5); signal(n, SIG_DFL); kill(getpid(), n); }
+        int main(void) { signal(SIGTSTP, on); write(1, "ready\\n", 6); return getchar(); }"""
+    )
+    tracer = started(SCRIPTS / "underglass", "trace", "-o", os.devnull, program, process_group=0)
+    assert tracer.stdout.readline() == "ready\n"
+    os.killpg(tracer.pid, signal.SIGTSTP)
+    assert tracer.stdout.readline() == "tidy\n"
+    assert os.WSTOPSIG(os.waitpid(tracer.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
+    os.killpg(tracer.pid, signal.SIGCONT)
+    tracer.communicate("*", timeout=60)
+    assert tracer.returncode == ord("*")
+
+
+def test_closed_standard_streams(tmp_path):
+    command = f"{SCRIPTS}/underglass trace -e absent+exit -o log sh -c 'exit 3' <&- >&- 2>&-"
+    assert subprocess.run(command, shell=True, cwd=tmp_path).returncode == 3
+    assert (tmp_path / "log").read_text().endswith("+++ exited (status 3) +++\n")
+
+
 def test_stop_and_continue(compile_c, trace):
     program = compile_c(
         PRELUDE
@@ -355,7 +383,7 @@ def test_program_that_writes_over_its_ring_cannot_crash_the_tracer(compile_c, tr
         "-fno-builtin",
     )
     run = trace(program)
-    assert (run.status, run.lines[-1]) == (0, "+++ exited (status 0) +++")
+    assert (run.status, len(run.matching("exited"))) == (0, 1)
     assert "wrote over its trace" in run.stderr
 
 

@@ -5,6 +5,8 @@ import re
 import pytest
 from tracing import PRELUDE
 
+from underglass.elf.file import ElfFile
+
 LIBRARY = "long twice(long n) { return 2 * n; } long thrice(long n) { return twice(n) + n; }"
 CALLER = """
     long twice(long), thrice(long);
@@ -38,11 +40,21 @@ def test_calls_and_tail_calls(compile_c, trace, flags):
     assert (calls, run.status, run.stderr) == (["twice(4) = 8", "thrice(5) = 15"], 23, "")
 
 
-@pytest.mark.parametrize("flags", ["-fuse-ld=lld", "-fuse-ld=lld -Wl,-z,now -fno-plt"])
+@pytest.mark.parametrize(
+    "flags",
+    ["", "-Wl,-z,now -fno-plt", "-Wl,-z,retpolineplt", "-Wl,-z,retpolineplt,-z,now", "-fno-plt -mretpoline"],
+)
 def test_clang_and_lld(compile_c, trace, need, flags):
     need("ld.lld")
     compile_c(LIBRARY, name="libmath.so")
-    assert len(trace(compile_c(CALLER, f"-O2 -lmath {flags}", compiler="clang")).matching(r"^t.*= \d+$")) == 2
+    assert (
+        len(
+            trace(compile_c(CALLER, f"-O2 -lmath -fuse-ld=lld {flags}", compiler="clang")).matching(
+                r"^t.*= \d+$"
+            )
+        )
+        == 2
+    )
 
 
 def test_call_through_a_register_is_seen_once_and_the_address_is_kept(compile_c, trace):
@@ -60,6 +72,12 @@ def test_call_through_a_register_is_seen_once_and_the_address_is_kept(compile_c,
         ["program->twice(1", "program->twice(2"],
         115,
     )
+
+
+def test_program_that_is_started_through_its_linker(compile_c, trace):
+    compile_c(LIBRARY, name="libmath.so")
+    program = compile_c(CALLER, "-lmath")
+    assert len(trace(ElfFile.open(program).interpreter, program).matching(r"^t.*= \d+$")) == 2
 
 
 def test_library_pattern_names_the_caller_with_e_and_the_callee_with_l(compile_c, trace):

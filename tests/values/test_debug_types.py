@@ -172,6 +172,17 @@ def test_a_function_that_the_optimiser_changed_has_no_prototype(compile_c, compi
     assert len(prototypes_by_symbol(compile_c(CHANGEABLE, "-g", "plain", compiler))["scale"].parameters) == 3
 
 
+def test_a_parameter_that_clang_leaves_out_does_not_shift_the_others(compile_cpp):
+    source = """template <class, class> struct Owner { int v; ~Owner() {} };
+        Owner<int, char> lost(Owner<int, char> unused, int b) { return {b}; }
+        int kept(Owner<int, char> &a, int (*b)(int, int), ...) { return a.v; }
+        int main() {}"""
+    found = prototypes_by_symbol(compile_cpp(source, "-g", compiler="clang++"))
+    lost, kept = (next(it for name, it in found.items() if word in name) for word in ("lost", "kept"))
+    assert lost is None or len(lost.parameters) == 2
+    assert kept is not None
+
+
 def test_go_functions_have_no_prototype(need, tmp_path):
     (tmp_path / "main.go").write_text(
         "package main\n//go:noinline\nfunc f(n int) int { return n }\nfunc main() { f(1) }"

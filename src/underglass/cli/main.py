@@ -35,7 +35,8 @@ def run(arguments: list[str]) -> int:
     warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
     try:
         status = _dispatch(arguments)
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
         return status
     except UnderglassError as error:
         _say(str(error))
@@ -71,4 +72,5 @@ def _dispatch(arguments: list[str]) -> int:
 def _say(message: str) -> None:
     """Names in a message may come from a target, so control characters are spelled out."""
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
-    print(f"underglass: {text}", file=sys.stderr)
+    if sys.stderr:
+        print(f"underglass: {text}", file=sys.stderr)

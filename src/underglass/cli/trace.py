@@ -4,14 +4,13 @@ import os
 import select
 import signal
 import stat
-import sys
 import threading
 from contextlib import suppress
 from getopt import GetoptError, getopt  # as ltrace does, it stops at the program's name
 
 from underglass.analysis.calls.journal import Stamp, Style
 from underglass.analysis.calls.values.program import Limits
-from underglass.cli.status import end_as
+from underglass.cli.status import JOB_STOPS, end_as, stop_as
 from underglass.errors import InputError
 from underglass.linux import proc
 from underglass.linux.signals import SI_KERNEL
@@ -73,6 +72,7 @@ _LARGEST = {
     "p": 2**31 - 1,
 }
 _STAMPS: tuple[Stamp, ...] = ("none", "seconds", "microseconds", "epoch")
+_STANDARD_ERROR = 2
 _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
@@ -153,6 +153,9 @@ def main(arguments: list[str]) -> int:
     environment = proc.read(os.getpid(), "environ").split(b"\0")[:-1]
     tracer = Tracer(pids or [Command(given.command, environment)], options, style)
     signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
+    if not pids:
+        signal.pthread_sigmask(signal.SIG_BLOCK, JOB_STOPS)
+        tracer.when_stopped(stop_as)
     threading.Thread(target=_take_signals, args=(tracer, bool(pids)), daemon=True).start()
     try:
         output.empty()
@@ -184,8 +187,9 @@ class _Output:
         self._is_ours = bool(paths)
         try:
             self._descriptor = (
-                os.open(self.name, os.O_WRONLY | os.O_CREAT, 0o666) if paths else sys.stderr.fileno()
+                os.open(self.name, os.O_WRONLY | os.O_CREAT, 0o666) if paths else _STANDARD_ERROR
             )
+            os.fstat(self._descriptor)
         except OSError as error:
             raise InputError(f"{self.name}: {error.strerror}; give -o a file that can be written") from None
 

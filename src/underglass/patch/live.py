@@ -4,7 +4,7 @@ import copy
 import signal
 import struct
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -16,6 +16,7 @@ from underglass.patch.arena import Arena
 from underglass.patch.patcher import Patcher, Point, When
 from underglass.patch.routines import Routines
 from underglass.patch.traps import Traps
+from underglass.patch.undo_log import UndoLog
 from underglass.process.loader import Loader
 from underglass.process.space import Host
 from underglass.process.target import Target
@@ -63,10 +64,12 @@ class LiveTarget(Target):
         self._loading = False
         self._arena = Arena(self)
         self._traps = Traps(self)
+        self._undo_log = UndoLog(self)
 
     def on_start(self) -> None:
         self._scan_modules()
         if self.attached:
+            self._undo_earlier_patches()
             self._pin_interrupted_code()
         try:
             notice = self.loader.notice_address()
@@ -82,19 +85,33 @@ class LiveTarget(Target):
         if not self._loading:
             self._settle()
 
+    def _undo_earlier_patches(self) -> None:
+        for span in self._undo_log.spans():
+            if not (module := self.loader.module_at(span.start)):
+                continue
+            original = bytes(module.file.elf.view_from(span.start - module.bias)[: len(span)])
+            for task in [task for task in self.tasks if task.registers.pc in span]:
+                pc = task.registers.pc  # it may be at a hole, which is no instruction of the program's
+                code = self.memory.read_some(pc, trampoline.JUMP_SIZE)
+                if trampoline.is_jump(code) and not self.loader.module_at(
+                    trampoline.jump_destination(pc, code)
+                ):
+                    task.jump(trampoline.jump_destination(pc, code))
+            self.memory.write(span.start, original)
+        self._undo_log.clear()
+
     def fork(self, child: Task) -> Self:
         twin = super().fork(child)
         twin.loader = copy.copy(self.loader)
         twin.patchers = {module: patcher.copy(twin) for module, patcher in self.patchers.items()}
         twin._arena = self._arena.copy(twin)
+        twin._undo_log = UndoLog(twin)
         twin._traps = self._traps.copy(twin)
         return twin
 
-    def abandon(self, child: Task) -> None:
-        if self._traps.exist:
-            with suppress(PermissionError), closing(Memory(child.tid)) as memory:  # else the handler serves
-                for patcher in self.patchers.values():
-                    patcher.restore(memory.write, only_traps=True)
+    def abandon(self, child: Task, memory: Memory) -> None:
+        for patcher in self.patchers.values():
+            patcher.restore(memory.write, only_traps=True)
 
     def restore(self) -> None:
         super().restore()
@@ -103,6 +120,7 @@ class LiveTarget(Target):
             self.move_threads(patcher.entry_for_hole)
             patcher.restore(self.memory.write)
         self.patchers = {}
+        self._undo_log.clear()
         self._traps.withdraw()
 
     def needs_controller(self, task: Task) -> bool:
@@ -174,6 +192,8 @@ class LiveTarget(Target):
         return self.memory.read_some(address, size)
 
     def write_code(self, address: int, code: bytes | bytearray) -> None:
+        if not self._arena.holds(address):
+            self._undo_log.add(address, address + len(code))
         self.memory.write(address, code)
 
     def reserve_code(self, size: int, near: Module) -> int:

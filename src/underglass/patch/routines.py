@@ -11,7 +11,7 @@ from functools import cached_property
 from underglass.elf import structures as elf
 from underglass.errors import PatchError
 from underglass.symbols.module import ModuleFile
-from underglass.x86 import trampoline
+from underglass.x86 import idioms, trampoline
 from underglass.x86.flow import CALLS, Flow, Sweep, padding_size
 from underglass.x86.references import References
 
@@ -138,6 +138,10 @@ class Routines:
         start, limit = self._edges[after - 1 : after + 1]
         if start in self._decoded and address < self._decoded[start].end:
             return self._decoded[start]
+        # The FDE of the return from a signal starts a byte early, for the sake of unwinders.
+        if start + 1 < limit and idioms.returns_from_signal(bytes(self.file.elf.view_from(start + 1)[:16])):
+            self._edges.insert(after, start + 1)
+            return self.at(address)
         known_end = self._known_end(start)
         if known_end and known_end < limit:
             tail = self.file.elf.view_from(known_end)[: min(limit - known_end, _MOST_PADDING)]

@@ -26,10 +26,6 @@ class Traps:
             twin.set(address, destination)
         return twin
 
-    @property
-    def exist(self) -> bool:
-        return bool(self._destinations)
-
     def destination(self, address: int) -> int | None:
         return self._destinations.get(address)
 

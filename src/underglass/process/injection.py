@@ -13,6 +13,7 @@ from underglass.x86.registers import SYSTEM_CALL_SIZE, Registers
 
 LABEL = b"underglass\0"  # follows the stub, to name the shared memory
 _PLANTED = injection.STUB + LABEL
+LASTING_WORD = len(_PLANTED)  # the offset of a word that one controller leaves for the next
 
 Prepare = Callable[[Registers, int, int], injection.State]  # from the registers, the signal mask and the stub
 
@@ -21,8 +22,9 @@ def plant_stub(memory: Memory, tid: int) -> int:
     """Write the stub into the zeros that end some executable mapping, the vDSO's if possible."""
     code = (each for each in proc.mappings(tid) if each.permissions == "r-xp")
     for mapping in sorted(code, key=lambda each: each.path != "[vdso]"):
-        address = mapping.end - len(_PLANTED)
-        if memory.read_some(address, len(_PLANTED)) in (bytes(len(_PLANTED)), _PLANTED):
+        address = mapping.end - len(_PLANTED) - 8
+        found = memory.read_some(address, len(_PLANTED) + 8)
+        if found.startswith(_PLANTED) or found == bytes(len(_PLANTED) + 8):
             memory.write(address, _PLANTED)
             return address
     raise ProcessError(f"process {tid} has no vDSO and no spare code space; boot the kernel without vdso=0")

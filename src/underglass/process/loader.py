@@ -29,7 +29,7 @@ class Loader:
                 found[key] = self._found[key]
             elif "x" in mapping.permissions and not found.get(key):
                 try:
-                    found[key] = self._finder.find(tid, mapping, self._entry)
+                    found[key] = self._cast(self._finder.find(tid, mapping, self._entry))
                 except ElfError as error:
                     warn(f"a module is left out: {error}")
                     found[key] = None
@@ -39,6 +39,15 @@ class Loader:
         gone = [module for module in self.modules if module not in now]
         self.modules = (*(module for module in self.modules if module in now), *come)
         return come, gone
+
+    def _cast(self, module: Module | None) -> Module | None:
+        """In `ld.so PROGRAM` the kernel starts the linker, but the program is the main module."""
+        if not module or self._linker_base:
+            return module
+        if module.is_main:
+            return module._replace(is_main=not module.file.dynamic_symbols.find(_NOTICE))
+        is_program = bool(module.file.elf.interpreter and not module.file.elf.soname)
+        return module._replace(is_main=is_program and not any(each.is_main for each in self.modules))
 
     def module_at(self, address: int) -> Module | None:
         return next((module for module in self.modules if module.start <= address < module.end), None)

@@ -54,6 +54,7 @@ class Space:
         self.host = host
         self._bind(tasks)
         self._stub = injection.plant_stub(self.memory, self.tid)
+        self.lasting_word = self._stub + injection.LASTING_WORD
 
     def _bind(self, tasks: list[Task]) -> None:
         """Set up all that a forked child does not take over."""

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TypeVar, cast
 
 from underglass.errors import ProcessError, UnderglassError, warn
@@ -50,6 +50,7 @@ class Supervisor:
         self.pid = 0
         self.status: int | None = None  # of the first process, as wait(2) gives it
         self.failure: BaseException | None = None
+        self.stopped: Callable[[int], None] = lambda number: None  # hears of a signal that stops that process
         self.finished = threading.Event()
         self._make_target = make_target
         self._follow = follow
@@ -212,6 +213,8 @@ class Supervisor:
                 target.on_wake(task)
             elif task.event == ptrace.EVENT_STOP:
                 target.interrupted(task)
+                if task.in_group_stop and task.tid == self.pid and not task.was_listening:
+                    self.stopped(task.stop_signal)
             elif task.stop_signal == ptrace.SYSCALL_STOP:
                 call = ptrace.system_call(task.tid)
                 task.inside_system_call = call.entering
@@ -267,7 +270,9 @@ class Supervisor:
                 _warn_unwatched(child.pid, error)
                 child.followed = False
         if child not in self._targets:
-            target.abandon(child)
+            # Where we may not open its memory, it runs on with hooks that are turned off.
+            with suppress(PermissionError), closing(Memory(tid)) as memory:
+                target.abandon(child, memory)
             self._let_go(child)
         if child.followed:
             target.on_birth(parent, child)

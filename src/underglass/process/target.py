@@ -6,6 +6,7 @@ from typing import Self
 
 from underglass.errors import ProcessError
 from underglass.linux import proc, ptrace
+from underglass.linux.proc import Memory
 from underglass.linux.signals import Signal
 from underglass.process import interruptions
 from underglass.process.rings import Ring, Rings
@@ -96,7 +97,7 @@ class Target(Space):
         twin._make_rings()
         return twin
 
-    def abandon(self, child: Task) -> None:
+    def abandon(self, child: Task, memory: Memory) -> None:
         """Fit a forked child, which is not followed, to run alone."""
 
     def restore(self) -> None:

@@ -25,6 +25,7 @@ class Task:
         self.inside_system_call = False  # stopped where the kernel has yet to store the call's result
         self.owed_signal = False  # we took its own ASK_SIGNAL, and send it again when it resumes
         self.interrupted = False  # by us, and yet to stop for it
+        self.was_listening = False  # it was in a group stop already
         self.in_vfork = False  # asleep in the kernel, and sure to stop when it wakes
         self._registers: Registers | None = None
 
@@ -77,6 +78,7 @@ class Task:
         """`how` is ptrace's CONT, SYSCALL, LISTEN or DETACH."""
         delivered, self.signal = self.signal, None
         self.stopped = False
+        self.was_listening = how == ptrace.LISTEN
         self._registers = None
         if delivered:
             ptrace.put(ptrace.SETSIGINFO, self.tid, delivered.information)

@@ -44,6 +44,10 @@ class ModuleFile:
         return function_slots(self.elf)
 
     @cached_property
+    def slot_addresses(self) -> frozenset[int]:
+        return frozenset(slot.link_address for slot in self.slots)
+
+    @cached_property
     def code(self) -> list[Segment]:
         return [segment for segment in self.elf.loads if segment.flags & elf.PF_X]
 

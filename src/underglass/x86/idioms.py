@@ -15,6 +15,13 @@ def returns_from_signal(code: bytes) -> bool:
     return code.startswith(_RETURN_FROM_SIGNAL)
 
 
+def slot_jumped_through(code: bytes, address: int) -> int | None:
+    """For a PLT entry, or any code that does nothing else."""
+    first = next((each for each in Decoder(64, code, ip=address) if each.mnemonic != Mnemonic.ENDBR64), None)
+    is_entry = first and first.is_jmp_near_indirect and first.is_ip_rel_memory_operand
+    return first.ip_rel_memory_address if first and is_entry else None
+
+
 def program_storage_offset(storage: Segment) -> int:
     """The program's own thread-local block lies just below the thread pointer (ELF TLS, variant II)."""
     return -storage.memory_size - (-storage.link_address - storage.memory_size) % max(storage.alignment, 1)

@@ -9,7 +9,7 @@ from underglass.elf import structures as elf
 from underglass.elf.file import ElfFile
 from underglass.x86 import _scan
 
-SLOT_TRANSFER_SIZE = 6
+SLOT_TRANSFER_SIZE, SLOT_LOAD_SIZE = 6, 7
 _KINDS: dict[int, Literal["call", "jump", "load"]] = {0x15: "call", 0x25: "jump", 0: "load"}
 _SHORT_BRANCHES = frozenset([*range(0x70, 0x80), *range(0xE0, 0xE4), 0xEB])
 _LONG_BRANCH = re.compile(rb"\xe9|\x0f[\x80-\x8f]")

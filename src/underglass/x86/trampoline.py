@@ -61,6 +61,10 @@ def displacement(end: int, destination: int) -> bytes:
     return _INT32.pack(destination - end)
 
 
+def is_jump(code: bytes) -> bool:
+    return len(code) >= JUMP_SIZE and code[0] == 0xE9
+
+
 def jump_destination(source: int, code: bytes) -> int:
     return source + JUMP_SIZE + int(_INT32.unpack_from(code, 1)[0])
 

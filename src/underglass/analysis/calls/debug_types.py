@@ -15,6 +15,7 @@ from underglass.elf.file import ElfFile, string_at
 from underglass.elf.structures import Symbol
 from underglass.elf.symbols import SymbolTable, dynamic_symbols, static_symbols
 from underglass.errors import DwarfError, ElfError, warn
+from underglass.symbols.demangle import demangle
 
 if TYPE_CHECKING:  # Imported when first used: most files have no debug information.
     from underglass.dwarf.declarations import Function
@@ -141,6 +142,8 @@ class DebugPrototypes:
             return False
         if (address := function.link_address) is None:
             return True
+        if not _is_from_gcc(function) and _lacks_parameters(function):
+            return False
         if address in self._exported_addresses and not (function.linkage_name or "").startswith("_ZT"):
             return True
         symbols = self._symbols.get(address, [])
@@ -177,6 +180,20 @@ def _is_described(function: "Function") -> bool:
     if signature is None or function.ranges:
         return signature is not None
     return signature.is_prototyped and (bool(signature.parameters) or signature.result.kind != "void")
+
+
+def _lacks_parameters(function: "Function") -> bool:
+    """Clang leaves out an unused parameter of a class with a destructor. The mangled name still has it."""
+    if _language(function) != "C++" or not function.signature:
+        return False
+    text = demangle(function.linkage_name or "")
+    listed = text[: text.rfind(")")]
+    while (shorter := re.sub(r"\([^()]*\)|<[^<>()]*>", "", listed)) != listed:
+        listed = shorter
+    named = [each for each in listed.rpartition("(")[2].split(", ") if each not in ("", "...")]
+    return "(" in listed and len(named) > sum(
+        not each.is_artificial for each in function.signature.parameters
+    )
 
 
 def _language(function: "Function") -> str | None:

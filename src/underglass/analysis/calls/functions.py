@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from underglass.analysis.calls.types import Integer, Prototype
+from underglass.elf.structures import R_X86_64_JUMP_SLOT
 from underglass.symbols import ifunc
 from underglass.symbols.module import Module as Module
 from underglass.x86.references import SlotUse, slot_uses
@@ -46,6 +47,7 @@ class Import(NamedTuple):
     slot: int  # its link address
     function: Function | None  # None if it was not picked
     uses: list[SlotUse]
+    only_called: bool  # the program never takes the slot's value for the function's address
 
 
 def entries(module: Module, choice: Choice) -> Iterator[Function]:
@@ -71,7 +73,7 @@ def imports(module: Module, choice: Choice) -> list[Import]:
     for slot in module.file.slots:
         name = choice.pick_import(ifunc.slot_names(module.file, slot), module)
         function = None if name is None else Function("import", name, module)
-        found[slot.link_address] = Import(slot.link_address, function, [])
+        found[slot.link_address] = Import(slot.link_address, function, [], slot.type == R_X86_64_JUMP_SLOT)
     if any(each.function for each in found.values()):
         for use in slot_uses(module.file.elf, found):
             found[use.slot].uses.append(use)

@@ -14,14 +14,18 @@ from underglass.elf import structures as elf
 from underglass.errors import PatchError, UnderglassError, warn
 from underglass.patch.live import Library, LiveTarget
 from underglass.patch.patcher import Point, When
+from underglass.patch.routines import Routine
 from underglass.process.space import Host
 from underglass.process.task import Task
 from underglass.symbols.module import Module
 from underglass.x86 import idioms
 from underglass.x86.flow import CALLS, Flow
+from underglass.x86.references import SLOT_LOAD_SIZE
 from underglass.x86.trampoline import Hook
 
 _RELOCATED_NOTICE = 1
+_NO_FILE = "its code is in the vDSO, was made at run time, or has a file that cannot be read"
+_PLT_ENTRY_SIZE = 16
 
 
 class _Loaded(NamedTuple):
@@ -93,7 +97,18 @@ class HookedTarget(LiveTarget):
         }
         if hooks:
             self.patchers[module].hook_slots(uses, hooks)
-        loaded = [each for each in found if any(use.kind == "load" for use in each.uses)]
+        # A PLT with retpolines loads the slot where others jump through it.
+        self._add_arrivals(
+            [
+                (module.bias + use.end - SLOT_LOAD_SIZE, each.function, f"{each.function.name} is not traced")
+                for each in new
+                for use in each.uses
+                if use.kind == "load" and each.function and each.only_called
+            ]
+        )
+        loaded = [
+            each for each in found if not each.only_called and any(use.kind == "load" for use in each.uses)
+        ]
         if any(each in new for each in loaded):
             self._unbound[module] = [each if each in new else each._replace(function=None) for each in loaded]
             # dlopen may relocate a module after its last notice. Its first constructor runs after that.
@@ -136,7 +151,7 @@ class HookedTarget(LiveTarget):
             point = Point(address, When.ARRIVAL)
             try:
                 if not (patcher := self.patcher_at(address)):
-                    raise PatchError("its code is in no file, but in the vDSO or generated at run time")
+                    raise PatchError(_NO_FILE)
                 self._check_not_signal_return(patcher.module, address)
                 patcher.check(point)
             except UnderglassError as error:
@@ -167,7 +182,11 @@ class HookedTarget(LiveTarget):
             routine, index = self.patchers[caller].locate(return_address)
         except PatchError:
             return None  # nothing follows the call, or we cannot tell what kind it is
-        if not index or routine.flows[index - 1] != Flow.INDIRECT_CALL:
+        if (
+            not index
+            or routine.flows[index - 1] not in CALLS
+            or _calls_through_slot(caller, routine, index - 1)
+        ):
             return None
         # Two names may have one address, as memcpy and memmove do. Prefer the one that the caller loads.
         near = [it for it in hooked.imports if any(routine.start < use.end <= routine.end for use in it.uses)]
@@ -185,7 +204,7 @@ class HookedTarget(LiveTarget):
         )
         try:
             if not (patcher := self.patcher_at(address - 1)):
-                raise PatchError("its code is in no file, but in the vDSO or generated at run time")
+                raise PatchError(_NO_FILE)
             if self._can_return_to(patcher.module, address) and hook not in (
                 others := patcher.hooks_at(point)
             ):
@@ -203,3 +222,11 @@ class HookedTarget(LiveTarget):
             return True
         at_end = all(map(routine.is_padding, range(index, len(routine))))
         return not at_end and routine.flows[index] != Flow.HALT and link_address not in routine.landing_pads
+
+
+def _calls_through_slot(module: Module, routine: Routine, index: int) -> bool:
+    """Such a call has its own hook if it is wanted. Its callee may have jumped on to another function."""
+    if routine.flows[index] == Flow.INDIRECT_CALL:
+        return routine.memory_target(index) in module.file.slot_addresses
+    code = bytes(module.file.elf.view_from(routine.targets[index])[:_PLT_ENTRY_SIZE])
+    return idioms.slot_jumped_through(code, routine.targets[index]) in module.file.slot_addresses

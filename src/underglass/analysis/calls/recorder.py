@@ -1,7 +1,7 @@
 """Runs a recording: of one command, or of processes that are running."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from underglass.analysis.calls.recording import RecordedTarget, Recording
@@ -34,6 +34,10 @@ class Recorder:
         """The first subject's exit status, or minus the signal that killed it. None if it runs on."""
         status = self._supervisors[0].status
         return None if status is None else os.waitstatus_to_exitcode(status)
+
+    def when_stopped(self, hear: Callable[[int], None]) -> None:
+        """Have a function called, on another thread, with each signal that stops the first subject."""
+        self._supervisors[0].stopped = hear
 
     def output(self) -> Iterator[bytes]:
         yield from self._journal.read(lambda: all(each.finished.is_set() for each in self._supervisors))
