@@ -1,10 +1,9 @@
 """Tells snippets which threads may count without a lock; see snippets/layouts.py."""
 
-from underglass.ir.operations import MASK
 from underglass.linux.proc import Memory
 from underglass.process.space import LoadedImage
 from underglass.process.task import Task
-from underglass.snippets.layouts import LANE_TABLE_BITS, LANES, TABLE_MULTIPLIER
+from underglass.snippets.layouts import LANE_MULTIPLIER, LANE_SHIFT, LANE_TABLE_BITS, LANES
 
 
 class Lanes:
@@ -32,7 +31,7 @@ class Lanes:
             self._given[entry] = _, lane = pointer, self._free.pop()
             self._last = max(self._last, lane)
             self._memory.write_word(self._runtime.address("ug_snippet_last_lane"), self._last)
-            self._memory.write_word(entry, pointer + lane)
+            self._memory.write_word(entry, lane - pointer)
         self._pointers[task] = pointer
         self._count()
 
@@ -46,7 +45,7 @@ class Lanes:
         memory.write(self._runtime.address("ug_snippet_lanes"), bytes(8 << LANE_TABLE_BITS))
 
     def _entry(self, pointer: int) -> int:
-        index = (pointer * TABLE_MULTIPLIER & MASK) >> 64 - LANE_TABLE_BITS
+        index = (pointer * LANE_MULTIPLIER >> LANE_SHIFT) % (1 << LANE_TABLE_BITS)
         return self._runtime.address("ug_snippet_lanes") + 8 * index
 
     def _withdraw(self, pointer: int | None) -> None:

@@ -23,7 +23,8 @@ MOST_CALLERS = 1024
 # each of the first few threads. Lane 0 is for all the rest. With an even number of lanes, those of one
 # thread in successive counters would compete for a few cache sets.
 LANES = 63
-LANE_TABLE_BITS = 10  # a thread finds its lane at the hash of its thread pointer, added to that pointer
+# A thread's lane is its thread pointer plus the word at the hash of that pointer.
+LANE_TABLE_BITS, LANE_MULTIPLIER, LANE_SHIFT = 10, runtime.MAP_MULTIPLIER, 32
 
 
 class EventField(SharedStruct):

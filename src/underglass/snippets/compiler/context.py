@@ -65,7 +65,8 @@ class Context(Builder):
         self.target = target
         self.where = ""  # the file and line being compiled
         self.end = self.label()
-        self.stopping = self.copy(0)
+        self.stopping = self.temp()
+        self._maybe_nested, self._start = self.label(), self.label()
         self.can_stop = False
         self.uses_signature = False
         self.word = Buffer(8)  # for a helper's second result
@@ -146,21 +147,26 @@ class Context(Builder):
 
     def skip_if_nested(self) -> None:
         """Leave at once if this thread is inside a call that a snippet made."""
-        start = self.label()
-        self.branch(self.value("load", self.symbol("ug_snippet_callers"), 0, detail=WORD), "eq", 0, start)
-        self.branch(self.helper("is_nested"), "ne", 0, self.end)
-        self.place(start)
+        callers = self.value("load", self.symbol("ug_snippet_callers"), 0, detail=WORD)
+        self.branch(callers, "ne", 0, self._maybe_nested)
+        self.place(self._start)
+        self.assign(self.stopping, 0)
 
     def finish(self) -> None:
-        self.jump(self.end)
+        """What is rare follows the first exit, so that the usual path takes few branches."""
+        stop, leave = self.label(), self.label()
+        self.place(self.end)
+        if self.can_stop:
+            self.branch(self.stopping, "ne", 0, stop)
+        self.place(leave)
+        self.do("exit")
+        self.place(self._maybe_nested)
+        self.branch(self.helper("is_nested"), "eq", 0, self._start)
+        self.jump(leave)
         for description, label in self._failures.items():
             self.place(label)
             self.do("atomic_add", self.symbol(Failure(self.snippet, description)), 0, 1)
             self.jump(self.end)
-        self.place(self.end)
         if self.can_stop:
-            go_on = self.label()
-            self.branch(self.stopping, "eq", 0, go_on)
+            self.place(stop)
             self.do("exit", detail="ug_snippet_stop")
-            self.place(go_on)
-        self.do("exit")

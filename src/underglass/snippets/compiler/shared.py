@@ -87,7 +87,7 @@ class TallyValue(Shared):
     def _count(self, *amounts: tuple[Operand, int, Operand]) -> None:
         """Add to words, each given by two offsets. Only a thread that has no lane takes a lock."""
         context = self.context
-        alone, locked, done = context.label(), context.label(), context.label()
+        unlocked, done = context.label(), context.label()
 
         def add(operation: str, lane: Operand = 0) -> None:
             start = context.value("add", self._start(), lane)
@@ -95,17 +95,17 @@ class TallyValue(Shared):
                 context.do(operation, context.value("add", start, offset), *rest)
 
         if context.target.is_live:
-            context.branch(self._load(context.symbol("ug_snippet_alone")), "ne", 0, alone)
-            lane = self._own_lane()
-            context.branch(context.value("sub", lane, 1), "uge", layouts.LANES - 1, locked)
-            add("solo_add", context.value("mul", lane, self._state._stride))
+            lane = context.copy(0)
+            context.branch(self._load(context.symbol("ug_snippet_alone")), "ne", 0, unlocked)
+            context.assign(lane, self._own_lane())
+            context.branch(context.value("sub", lane, 1), "ult", layouts.LANES - 1, unlocked)
+            add("atomic_add")
             context.jump(done)
-        context.place(locked)
-        add("atomic_add")
-        context.jump(done)
-        context.place(alone)
-        add("solo_add")
-        context.place(done)
+            context.place(unlocked)
+            add("solo_add", context.value("mul", lane, self._state._stride))
+            context.place(done)
+        else:
+            add("atomic_add")
 
     def _load(self, address: Operand) -> Operand:
         return self.context.value("load", address, 0, detail=WORD)
@@ -114,9 +114,11 @@ class TallyValue(Shared):
         """Out of range if the thread has none."""
         value = self.context.value
         pointer = value("thread_pointer")
-        index = value("shr", value("mul", pointer, layouts.TABLE_MULTIPLIER), 64 - layouts.LANE_TABLE_BITS)
-        entry = value("add", value("shl", index, 3), self.context.symbol("ug_snippet_lanes"))
-        return value("sub", self._load(entry), pointer)
+        hashed = value("shr", value("mul", pointer, layouts.LANE_MULTIPLIER), layouts.LANE_SHIFT - 3)
+        offset = value("and", hashed, (8 << layouts.LANE_TABLE_BITS) - 8)
+        return value(
+            "add", self._load(value("add", offset, self.context.symbol("ug_snippet_lanes"))), pointer
+        )
 
     def _sum(self) -> Operand:
         """Of the first word."""

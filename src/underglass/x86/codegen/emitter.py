@@ -106,7 +106,7 @@ class Emitter(ABC):
         """Assign one of the program's registers."""
 
     @abstractmethod
-    def exit(self, detail: Any, is_last: bool) -> None: ...
+    def exit(self, detail: Any) -> None: ...
 
     def emit(self) -> None:
         for self._index, instruction in enumerate(self._code):  # noqa: B020
@@ -218,7 +218,10 @@ class Emitter(ABC):
             a, b = b, a
         output = self._output(result, unless=b)
         self._move(output, a)
-        if op == "mul":
+        if op == "mul" and isinstance(b, int) and fits32(b):
+            self.asm.encode(b"\x69", output, output)
+            self.asm.code += x86.int32(b)
+        elif op == "mul":
             self.asm.encode(b"\x0f\xaf", output, self._in_place(b, 1))
         else:
             self._combine(_ARITHMETIC[op], output, b)
@@ -413,7 +416,7 @@ class Emitter(ABC):
         self.jump(instruction.label)
 
     def _exit(self, instruction: Instruction) -> None:
-        self.exit(instruction.detail, self._index == len(self._code) - 1)
+        self.exit(instruction.detail)
 
 
 _RULES: dict[str, Callable[[Emitter, Instruction], None]] = {

@@ -74,6 +74,7 @@ class _HookEmitter(Emitter):
         self._homes: dict[int, Memory] = {}
         self._assigned = 0
         self._above_frame: list[tuple[int, int]] = []  # where a displacement ends, and which `get` it is for
+        self._first_exit: int | None = None
         self._ways_out: dict[Hashable, int] = {None: _EPILOGUE}
 
     def get(self, to: int, register: int) -> None:
@@ -87,8 +88,11 @@ class _HookEmitter(Emitter):
         self._assigned |= 1 << register
         self.asm.move(self._home(register), source)
 
-    def exit(self, detail: Any, is_last: bool) -> None:
-        if detail is not None or not is_last:
+    def exit(self, detail: Any) -> None:
+        if detail is None and self._first_exit is None:
+            self._first_exit = len(self.asm.code)  # the epilogue is moved here
+            self.asm.code.append(0x90)  # nop: it keeps what ends here apart from what starts here
+        else:
             self.jump(self._ways_out.setdefault(detail, _EPILOGUE - len(self._ways_out)))
 
     def generate(self, skipped: int) -> MachineCode:
@@ -111,6 +115,8 @@ class _HookEmitter(Emitter):
             if symbol is not None:
                 self._show_snapshot(symbol)
             asm.code.append(0xC3)  # ret
+            if symbol is None and self._first_exit is not None:
+                self._move_epilogue(self._first_exit)
         self.resolve_jumps()
         for end, register in self._above_frame:
             asm.patch32(end, self.frame_size + (16 + skipped if register == RSP else 8))
@@ -130,6 +136,20 @@ class _HookEmitter(Emitter):
             {start + offset: start + self.labels[label] for offset, label in self.faults},
             self.frame_size,
         )
+
+    def _move_epilogue(self, to: int) -> None:
+        """It is the last code so far. It can be written only once all that is clobbered is known."""
+        code, start = self.asm.code, self.labels[_EPILOGUE]
+        growth = len(code) - start - 1
+        code[to:] = code[start:] + code[to + 1 : start]
+
+        def moved(offset: int) -> int:
+            return offset + growth * (offset > to)
+
+        self.labels = {label: moved(offset) for label, offset in self.labels.items()} | {_EPILOGUE: to}
+        tables: list[list[Any]] = [self._jumps, self.references, self.faults, self.data, self._above_frame]
+        for rows in tables:
+            rows[:] = [(moved(offset), other) for offset, other in rows]
 
     def _home(self, register: int) -> Memory:
         if register not in self._homes:
