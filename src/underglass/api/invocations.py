@@ -18,7 +18,6 @@ from underglass.runtime.layouts import ASK_NOTIFY
 from underglass.snippets.layouts import ASK_RETURNED, ASK_STOP, ForeignCall
 from underglass.symbols.module import Module
 from underglass.x86 import injection, threads
-from underglass.x86.registers import RESTART_CODES
 
 _STARTED_NOTICE = 1
 # Threads that the function makes inherit its mask, and libc waits for every thread to take 32, 33 or 34.
@@ -85,11 +84,10 @@ class CallingTarget(ProbedTarget):
 
     def _is_fit(self, task: Task) -> bool:
         registers = task.registers
-        sleeps = registers.system_call is not None and registers.result in RESTART_CODES
         if not registers.thread_pointer and self.loader.is_dynamic:
             return False
         module = self.loader.module_at(registers.pc)
-        if not sleeps and (self.is_ours(registers.pc) or (module and _is_libc(module))):
+        if not registers.may_restart and (self.is_ours(registers.pc) or (module and _is_libc(module))):
             return False
         return not any(
             self._is_delicate(module, frame.lookup_address)

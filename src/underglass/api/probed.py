@@ -266,6 +266,7 @@ class ProbedTarget(LiveTarget):
             if notice := self.loader.notice_address():
                 self.take_out(notice, self.notice_hook(LOADER_NOTICE))
             self.patchers = {}
+            self._undo_log.clear()  # or the next controller would take them for a dead one's
             super(LiveTarget, self).restore()
         else:
             super().restore()
