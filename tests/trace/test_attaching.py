@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from tracing import PRELUDE, code_of, start_tracer, wait_until
 
+import underglass as ug
+
 # Answers each line of input once every thread has made progress, and checks its results all along.
 BUSY = (
     PRELUDE
@@ -106,6 +108,15 @@ def test_stopped_process_stays_stopped(busy, tmp_path):
     assert (tmp_path / "log").read_text() == ""
     busy.send_signal(signal.SIGCONT)
     assert answers(busy)
+
+
+def test_own_child_keeps_its_status(compile_c, started):
+    child = started(compile_c('int main(void) { write(1, "\\n", 1); getchar(); return getpid() ? 7 : 0; }'))
+    child.stdout.readline()
+    with ug.trace(child.pid, calls="getpid") as calls:
+        child.stdin.close()
+        assert [call.result for call in calls] == [child.pid]
+    assert (calls.status, child.wait()) == (7, 7)
 
 
 def test_second_tracer_is_refused(busy, tmp_path, cli):

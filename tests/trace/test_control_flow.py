@@ -112,6 +112,36 @@ def test_longjmp_and_exceptions_leave_calls_without_results(compile_c, compile_c
     assert (run.status, results) == (22, ["0", None, "2", None])
 
 
+def test_catch_that_rejoins_at_the_return_address_is_no_return(compile_cpp):
+    program = compile_cpp(
+        """extern "C" __attribute__((noipa)) int parse(int n) { if (n) throw n; return 42; }
+        int main() { for (volatile int n = 0; n < 2; n++) try { parse(n); } catch (...) {} }""",
+        "-O2",
+    )
+    assert [call.result for call in ug.trace([program], functions="parse")] == [42, None]
+
+
+def test_deep_recursion_keeps_results_that_are_captured_in_the_target(compile_c):
+    program = compile_c("double f(int n) { return n ? f(n - 1) + 1 : 0; } int main(void) { f(3000); }", "-g")
+    assert [call.result for call in ug.trace([program], functions="f")] == list(range(3001))
+
+
+def test_stacks_in_a_plugin_that_is_then_overwritten(compile_c, trace):
+    plugin = compile_c("void run(void) { getpid(); }", "-g", "libplugin.so")
+    program = compile_c(
+        PRELUDE
+        + """int main(int count, char **words) {
+            for (int last = 0; last < 2; last++) {
+                void *plugin = dlopen(words[1], RTLD_NOW);
+                ((void (*)(void))dlsym(plugin, "run"))(); dlclose(plugin);
+                if (last) truncate(words[1], 0);
+            }
+        }"""
+    )
+    run = trace("-w", "1", "-e", "getpid", program, plugin)
+    assert (run.status, len(run.matching("at run .*libplugin.c:1"))) == (0, 2)
+
+
 def test_coroutines_pair_each_return_with_its_own_call(compile_c, trace):
     program = compile_c(
         """#include <ucontext.h>

@@ -83,6 +83,7 @@ def test_go_with_growing_stacks_and_goroutines(trace, need, tmp_path):
     assert (run.status, run.stderr, len(run.matching(r"main\.depth\("))) == (0, "", 8000)
     assert len(run.matching(r"main\.depth.* = 999$")) == 8
     assert len(run.matching(r"main\.depth\(999\b")) == 8
+    assert trace("-c", "-x", "runtime.*", "./main").status == 0
 
 
 def test_rust(trace, need, tmp_path):

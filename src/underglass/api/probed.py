@@ -265,9 +265,7 @@ class ProbedTarget(LiveTarget):
             self._scan_modules()
             if notice := self.loader.notice_address():
                 self.take_out(notice, self.notice_hook(LOADER_NOTICE))
-            self.patchers = {}
-            self._undo_log.clear()  # or the next controller would take them for a dead one's
-            super(LiveTarget, self).restore()
+            self.leave_patches()
         else:
             super().restore()
 

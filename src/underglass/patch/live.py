@@ -123,6 +123,12 @@ class LiveTarget(Target):
         self._undo_log.clear()
         self._traps.withdraw()
 
+    def leave_patches(self) -> None:
+        """In place of `restore`: they are meant to stay, so no later controller undoes them."""
+        self.patchers = {}
+        self._undo_log.clear()
+        super().restore()
+
     def needs_controller(self, task: Task) -> bool:
         return super().needs_controller(task) or self._traps.destination(task.registers.pc - 1) is not None
 

@@ -31,7 +31,7 @@ class Plan:
         self.traps: list[int] = []
 
     def grown(self, hooked: Collection[int], bypassed: Collection[int], pins: Collection[int]) -> "Plan":
-        """With more instructions moved. `bypassed` ones have hooks that the routine's own branches skip."""
+        """With more instructions moved. `bypassed` ones are pinned, and own branches skip their hooks."""
         plan = Plan(self._routine)
         plan._bypassed, plan._pins = self._bypassed.union(bypassed), pins
         plan._cramped, plan.moved = set(self._cramped), set(self.moved)
@@ -69,7 +69,11 @@ class Plan:
                 yield range(first, stop)
 
     def _is_pinned(self, index: int) -> bool:
-        return self._routine.is_pinned(index) or self._routine.starts[index] in self._pins
+        return (
+            index in self._bypassed
+            or self._routine.is_pinned(index)
+            or self._routine.starts[index] in self._pins
+        )
 
     def is_entry(self, index: int) -> bool:
         from_above = index - 1 not in self.moved and self._routine.is_reached_from_above(index)

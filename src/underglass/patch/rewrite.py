@@ -92,7 +92,8 @@ class Rewrite:
         new = Rewrite(self.routine)
         new.exits = dict(self.exits)
         new.hooks = {**self.hooks, **wanted}
-        if wanted and all(wanted.values()):
+        unburies = any(when is When.ARRIVAL and self.enter(address) != address for address, when in wanted)
+        if wanted and all(wanted.values()) and not unburies:
             new.plan = self._grow(self.plan, wanted, workshop)
             new.outer, new.inner, new.moved = dict(self.outer), dict(self.inner), dict(self.moved)
             touched = new.plan.moved - self.plan.moved

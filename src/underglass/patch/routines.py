@@ -60,9 +60,15 @@ class Routine(Sweep):
                 index == 0
                 or self.flows[index - 1] in CALLS
                 or self._is_referred_to(index)
+                or self._ends_goroutines(index)
                 or not (index in self.sources or self.is_reached_from_above(index) or self.is_dead(index))
             )
         return self._pinned[index]
+
+    def _ends_goroutines(self, index: int) -> bool:
+        """runtime.goexit is a nop and a call. Each goroutine returns to the call, by a computed address."""
+        fits = index == 1 and self.flows[1] == Flow.CALL and self.is_padding(0)
+        return fits and self._routines.file.is_go(self.start)
 
     def _is_referred_to(self, index: int) -> bool:
         address, references = self.starts[index], self._routines.references

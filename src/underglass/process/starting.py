@@ -92,6 +92,9 @@ def attach(tasks: Tasks, pid: int) -> list[Task]:
     try:
         status = proc.fields(pid)
         pid = int(status["Tgid"])
+        if pid == os.getpid():
+            raise ProcessError("a process cannot trace itself; start the work as a child process")
+        tasks.others_child = pid if int(status["PPid"]) == os.getpid() else 0
         if status.get("Seccomp") == "1":
             raise ProcessError(f"process {pid} is in strict seccomp mode, where our work would kill it")
         # A thread that is not seized yet can make more, so go on until a pass finds none.

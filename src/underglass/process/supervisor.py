@@ -320,7 +320,7 @@ class Supervisor:
             return
         if self.tasks.by_id.get(task.tid) is task:
             del self.tasks.by_id[task.tid]
-        if task.pid == self.pid and (task.tid == self.pid or self.status is None):
+        if task.pid == self.pid and not self.status and (task.tid == self.pid or not self._launched):
             self.status = task.status
         if (target := self._targets.pop(task, None)) and task.followed:
             target.on_exit(task, task.status)

@@ -91,6 +91,7 @@ class Tasks:
     def __init__(self) -> None:
         self.by_id: dict[int, Task] = {}
         self.reports: deque[Task] = deque()
+        self.others_child = 0  # a process that another thread of ours started, and will want to wait for
         self.strangers: dict[
             int, int
         ] = {}  # the status of tasks that stopped before their birth was reported
@@ -110,6 +111,8 @@ class Tasks:
             self.strangers[tid] = status
 
     def take(self, task: Task, status: int) -> None:
+        if status >> 16 == ptrace.EVENT_EXIT and task.tid == self.others_child:
+            status = _leave_unreaped(task, status)
         was_stopped = task.stopped
         task.status = status
         task.stopped = os.WIFSTOPPED(status)
@@ -143,6 +146,16 @@ class Tasks:
         if task.exiting:
             raise ProcessLookupError(task.tid)
         self.reports.remove(task)
+
+
+def _leave_unreaped(task: Task, status: int) -> int:
+    """Gives the status that it is about to end with."""
+    try:
+        final = ptrace.event_message(task.tid)
+        ptrace.request(ptrace.DETACH, task.tid)
+    except ProcessLookupError:
+        return status
+    return final
 
 
 def _let_exit(task: Task) -> None:

@@ -17,6 +17,7 @@ static inline bool ug_read(void *to, uint64_t from, size_t size)
 #include "unwind.h"
 
 #define HINT_COUNT 1024
+#define SITE_COUNT 128
 
 /* What a return needs of its call. A hint may be overwritten, and then less of that return is shown. */
 struct hint {
@@ -25,9 +26,16 @@ struct hint {
     uint64_t arguments[6];
 };
 
+/* The last callee with a hint at a site. In deep recursion, it stands in for hints that were overwritten. */
+struct site {
+    uint64_t return_address;
+    const struct ug_callee *callee;
+};
+
 struct scratch {
     struct ug_floats floats;
     uint64_t last_slot_call; /* its stack and return addresses, mixed, until anything else is recorded */
+    struct site sites[SITE_COUNT];
     struct hint hints[HINT_COUNT] __attribute__((aligned(64)));
 };
 
@@ -55,6 +63,8 @@ static void leave_hint(struct scratch *scratch, const struct ug_callee *callee, 
     for (unsigned next = 1; next < UG_MOST_TAIL_CALLS && hint->stack == stack && hint->callee != callee;
          next++)
         hint = hint_at(scratch, stack, next);
+    uint64_t return_address = *(uint64_t *)stack;
+    scratch->sites[return_address % SITE_COUNT] = (struct site){return_address, callee};
     hint->stack = stack;
     hint->callee = callee;
     for (int index = 0; index < 6; index++)
@@ -144,7 +154,7 @@ static size_t capture_result(struct scratch *scratch, const struct hint *hint,
 {
     const struct ug_program *program = program_of(hint->callee);
     struct ug_values values = {
-        .stack = hint->stack + 8,
+        .stack = hint->stack ? hint->stack + 8 : 0,
         .result = {leaving->rax, leaving->rdx},
         .fxsave = scratch->floats.bytes,
         .error = leaving->error,
@@ -181,6 +191,16 @@ static __attribute__((noinline)) size_t follow_hints(struct ug_thread *thread,
     return size;
 }
 
+static __attribute__((noinline)) size_t follow_site(struct ug_thread *thread,
+                                                    struct ug_return_record *leaving, const struct site *site)
+{
+    const struct hint hint = {.callee = site->callee};
+    if (!ug_reserve(thread,
+                    sizeof *leaving + sizeof(struct ug_capture_head) + program_of(hint.callee)->return_size))
+        return 0;
+    return sizeof *leaving + capture_result(ug_scratch(thread), &hint, leaving, (void *)(leaving + 1));
+}
+
 /* Runs for every arrival at a return address. The reader drops those that end no recorded call. */
 static inline __attribute__((always_inline)) void record_return(const struct ug_frame *frame,
                                                                 uint64_t pairing_address)
@@ -197,10 +217,16 @@ static inline __attribute__((always_inline)) void record_return(const struct ug_
     leaving->stack = ug_program_stack(frame) - 8;
     leaving->rax = frame->rax;
     leaving->rdx = frame->arguments[2];
-    leaving->site = frame->word;
+    /* A return leaves its address below the stack pointer. A catch that jumps here has written over it. */
+    uint64_t return_address = *(uint64_t *)(ug_program_stack(frame) - 8);
+    leaving->site = (uint32_t)return_address == (uint32_t)frame->word ? frame->word : 0;
     leaving->error = (int32_t)frame->rax == -1 || !frame->rax ? ug_errno() : 0;
+    const struct site *site = &scratch->sites[return_address % SITE_COUNT];
     bool hinted = hint_at(scratch, leaving->stack, 0)->stack == leaving->stack;
-    size_t size = hinted ? follow_hints(thread, leaving) : sizeof *leaving;
+    size_t size = hinted ? follow_hints(thread, leaving)
+                  : site->return_address == return_address && site->callee
+                      ? follow_site(thread, leaving, site)
+                      : sizeof *leaving;
     leaving->stack = pairing_address;
     if (size)
         ug_commit(thread, &leaving->record, size);
@@ -223,7 +249,7 @@ static __attribute__((noinline)) uint64_t place_in_goroutine(uint64_t stack, uin
     uint64_t bounds[2];
     if (!ug_read(bounds, goroutine, sizeof bounds) || stack < bounds[0] || stack >= bounds[1])
         return stack;
-    return ((goroutine << 23) - (bounds[1] - stack)) | 1ull << UG_GOROUTINE_BIT;
+    return ((goroutine << 23) - (bounds[1] - stack)) | 1ull << 63; /* so that it is no real address */
 }
 
 /* Go passes arguments in rax, rbx, rcx, rdi, rsi and r8, and the goroutine in r14 (its ABIInternal). */

@@ -61,6 +61,7 @@ class Journal:
         self._undefined: list[tuple[Heading, bytes]] = []
         self._rings: list[Ring] = []
         self._notes = bytearray()
+        self._passes = 0
         self._closed = False
 
     def callee(self, heading: Heading, program: bytes) -> int:
@@ -88,6 +89,14 @@ class Journal:
         words = text.encode()
         self.note(tid, kind, EventRecord(pc=pc, text_size=len(words)), words)
 
+    def catch_up(self) -> None:
+        """Wait until all that has been recorded so far is read."""
+        with self._changed:
+            goal = self._passes + 2  # the one under way may have begun too soon
+            while self._passes < goal and not self._closed:
+                self._changed.notify_all()
+                self._changed.wait()
+
     def wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
@@ -105,6 +114,7 @@ class Journal:
                 over, until = is_over(), _reader.ticks()
                 notes, self._notes = bytes(self._notes), bytearray()
                 undefined, self._undefined = self._undefined, []
+                self._passes += 1
                 self._drop_spent_rings()
                 rings = tuple(ring.memory for ring in self._rings)
                 self._changed.notify_all()

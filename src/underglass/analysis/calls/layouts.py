@@ -9,8 +9,6 @@ ASK_CALL, ASK_RESULT = layouts.ASK_FIRST_FREE, layouts.ASK_FIRST_FREE + 1
 CALL_IGNORED = 1  # in the map of call sites, in place of a Callee
 MOST_TAIL_CALLS = 3  # how many calls that end at one return can each have their results captured
 
-GOROUTINE_BIT = 63  # set in the stack address of a call that may return on another thread
-
 # Callee.flags
 CAPTURES_RETURN = 1  # showing the return takes more than rax, rdx and errno
 REPORTS_RESULT = 2  # the thread asks ASK_RESULT when it returns

@@ -105,9 +105,19 @@ class RecordedTarget(HookedTarget):
 
     def on_unload(self, module: Module) -> None:
         super().on_unload(module)
+        self._finish_with_files()
         for address, word in list(self._sites.values):
             if module.start <= address < module.end:
                 self._sites.set(address, word, 0)
+
+    def close(self) -> None:
+        self._finish_with_files()
+        super().close()
+
+    def _finish_with_files(self) -> None:
+        """Frames are looked up in a module's file, which may be overwritten once it is no longer in use."""
+        if self._recording.stacks:
+            self._journal.catch_up()
 
     def answer(self, task: Task, request: int, first: int, second: int) -> int:
         if request == layouts.ASK_CALL and self.patchers:

@@ -36,6 +36,13 @@ static const struct ug_text *lines_of(struct reader *reader, uint64_t layout, ui
     return &frame->lines;
 }
 
+void ug_learn_stack(struct reader *reader, const struct call *call)
+{
+    const uint64_t *words = (const uint64_t *)(call->values + call->values_size);
+    for (size_t index = 0; index + 1 < call->stack_words; index++)
+        lines_of(reader, words[call->stack_words - 1], words[index]);
+}
+
 void ug_write_stack(struct reader *reader, const struct call *call)
 {
     const uint64_t *words = (const uint64_t *)(call->values + call->values_size);

@@ -31,6 +31,7 @@ struct thread *ug_thread_by_id(struct reader *reader, uint32_t tid)
     if (!*link) {
         *link = ug_resize(NULL, 1, sizeof **link);
         **link = (struct thread){.tid = tid, .pid = tid};
+        reader->thread_count++;
     }
     return *link;
 }
@@ -176,6 +177,8 @@ static void take_call(struct reader *reader, struct thread *thread, const struct
     }
     if (thread->depth < thread->most_depth)
         thread->enclosing[thread->depth++] = call->stack;
+    if (stack_words)
+        ug_learn_stack(reader, call);
     ug_write_call(reader, thread, call);
 }
 
@@ -212,7 +215,7 @@ static void show_return(struct reader *reader, const struct thread *thread, cons
         free(captured);
 }
 
-/* A goroutine goes on wherever the scheduler puts it. */
+/* A coroutine or a goroutine may go on in another thread. */
 static struct call *withdraw_from_others(struct reader *reader, const struct thread *thread, uint64_t stack)
 {
     for (size_t index = 0; index < THREAD_BUCKETS; index++) {
@@ -231,7 +234,7 @@ static void take_return(struct reader *reader, struct thread *thread, const stru
                         size_t size)
 {
     struct call *call = withdraw(thread, record->stack);
-    if (!call && record->stack >> UG_GOROUTINE_BIT)
+    if (!call && reader->thread_count > 1)
         call = withdraw_from_others(reader, thread, record->stack);
     if (call && (uint32_t)call->return_address != record->site) {
         abandon(reader, thread, call);
@@ -301,6 +304,7 @@ static void forget(struct reader *reader, struct thread *thread)
     while (*link != thread)
         link = &(*link)->same_bucket;
     *link = thread->same_bucket;
+    reader->thread_count--;
     free(thread);
 }
 

@@ -72,7 +72,7 @@ struct reader {
     struct callee *callees;
     size_t callee_count;
     struct thread *threads[THREAD_BUCKETS];
-    uint32_t first_tid;
+    uint32_t thread_count, first_tid;
     struct call *spare_calls;
     struct frame *frames; /* an open-addressing table */
     size_t frame_count, frame_capacity;
@@ -122,7 +122,9 @@ void ug_end_all_threads(struct reader *reader);
 /* module.c. Appends at least one line. */
 void ug_describe_frame(void *describer, uint64_t layout, uint64_t word, struct ug_text *lines);
 
-/* frames.c. As lines of text, or as the inside of a JSON array. */
+/* frames.c. The first has the frames described while their files are sure to be there.
+ * The second writes them as lines of text, or as the inside of a JSON array. */
+void ug_learn_stack(struct reader *reader, const struct call *call);
 void ug_write_stack(struct reader *reader, const struct call *call);
 
 /* lines.c */
