@@ -190,6 +190,28 @@ def test_handlers_see_only_the_programs_own_addresses(compile_c, trace):
     assert (run.status, strays, run.counts()) == (0, 0, {"labs": calls, "abs": ticks})
 
 
+def test_program_gets_on_under_a_timer_that_is_faster_than_the_tracer(compile_c, trace):
+    program = compile_c(
+        PRELUDE
+        + """volatile long ticks; void on(int number) { ticks++; }
+        int main(void) {
+            long total = labs(0); sigset_t blocked;
+            signal(SIGALRM, on); ualarm(30, 30);
+            for (long i = 0; i < 100000 || ticks < 50; i++) {
+                total += labs(1);
+                if (i % 20000 == 0 && (sigprocmask(0, 0, &blocked), sigismember(&blocked, SIGALRM))) return 1;
+            }
+            ualarm(0, 0);
+            printf("%ld", ticks);
+            return total < 100000;
+        }""",
+        "-fno-builtin",
+    )
+    run = trace("-e", "ualarm", "-x", "labs", program)
+    assert run.status == 0
+    assert len(run.matching("--- SIGALRM")) - int(run.stdout) in (0, 1)
+
+
 def test_queued_signals_keep_their_order_and_values(compile_c, trace):
     program = compile_c(
         PRELUDE

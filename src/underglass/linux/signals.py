@@ -4,7 +4,7 @@ import signal
 import struct
 
 INFORMATION_SIZE = 128
-SI_KERNEL, SI_TKILL = 0x80, -6
+SI_KERNEL, SI_TIMER, SI_TKILL = 0x80, -2, -6
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS)
 # A fault that finds its signal blocked takes away the program's handler.
 ALL_BUT_FAULTS = 2**64 - 1 - sum(1 << number - 1 for number in _FAULTS)

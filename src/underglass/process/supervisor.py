@@ -16,7 +16,7 @@ from typing import TypeVar, cast
 from underglass.errors import ProcessError, UnderglassError, warn
 from underglass.linux import _native, ptrace
 from underglass.linux.proc import Memory
-from underglass.process import programs, starting
+from underglass.process import programs, respite, starting
 from underglass.process.space import Host, Space
 from underglass.process.starting import Command
 from underglass.process.target import Target
@@ -59,6 +59,7 @@ class Supervisor:
         self._targets: dict[Task, Target] = {}
         self._parked: dict[Task, None] = {}  # stopped, and dealt with
         self._failed: dict[Target, Exception] = {}  # to be released
+        self._respites = respite.Respites()
         self._requests: deque[Callable[[], None]] = deque()
         self._started = threading.Event()
         _native.allow_waking()
@@ -199,6 +200,7 @@ class Supervisor:
 
     def _take(self, task: Task) -> None:
         try:
+            self._respites.end(task)
             if task.exiting:
                 self._on_end(task)
                 return
@@ -223,6 +225,8 @@ class Supervisor:
                     task.interrupt()
             else:
                 target.signalled(task)
+                if task.signal and not self._respites.grant(task, task.signal):
+                    target.on_signal(task, task.signal)
         except ProcessLookupError:
             return  # killed meanwhile; its end is about to be reported
         except (UnderglassError, OSError) as error:
@@ -242,11 +246,19 @@ class Supervisor:
             if task.owed_signal:
                 task.owed_signal = False
                 _native.tgkill(task.pid, task.tid, ASK_SIGNAL)
+            if self._respites.begin(task):
+                how = ptrace.SYSCALL
+                threading.Timer(respite.SECONDS, self._interrupt_later, [task]).start()
             if interrupt:
                 task.interrupt()
             task.restart(ptrace.LISTEN if task.in_group_stop else how)
         except ProcessLookupError:
             task.stopped = False
+
+    def _interrupt_later(self, task: Task) -> None:
+        """On a timer's thread."""
+        with suppress(ProcessError):
+            self.call(lambda: None if task.stopped or task.exiting else task.interrupt())
 
     def _on_birth(self, parent: Task, target: Target) -> None:
         tid, flags = ptrace.event_message(parent.tid), _clone_flags(parent, target.memory)

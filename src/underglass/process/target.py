@@ -131,8 +131,6 @@ class Target(Space):
             self.interrupted(task)
         if task.signal.number != signal.SIGSTOP:
             self.place_for_signal(task, task.signal)
-        if task.signal:
-            self.on_signal(task, task.signal)
 
     def serve(self, task: Task) -> bool:
         if task.stop_signal == ASK_SIGNAL and self._is_at(task, "ug_asking"):
