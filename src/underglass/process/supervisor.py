@@ -8,15 +8,15 @@ import os
 import signal
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from underglass.errors import ProcessError, UnderglassError, warn
 from underglass.linux import _native, ptrace
 from underglass.linux.proc import Memory
 from underglass.process import programs, respite, starting
+from underglass.process.errands import Errands
 from underglass.process.space import Host, Space
 from underglass.process.starting import Command
 from underglass.process.target import Target
@@ -60,10 +60,9 @@ class Supervisor:
         self._parked: dict[Task, None] = {}  # stopped, and dealt with
         self._failed: dict[Target, Exception] = {}  # to be released
         self._respites = respite.Respites()
-        self._requests: deque[Callable[[], None]] = deque()
         self._started = threading.Event()
-        _native.allow_waking()
         self._thread = threading.Thread(target=self._run, args=(subject,), name="underglass", daemon=True)
+        self._errands = Errands(self._thread, self.finished)
         self._thread.start()
         self._started.wait()
         if self.failure and not self.pid:
@@ -72,37 +71,12 @@ class Supervisor:
 
     def call(self, function: Callable[[], Result]) -> Result:
         """Run a function on the supervisor's thread. Raises ProcessError once that has ended."""
-        if threading.current_thread() is self._thread:
-            return function()
-        taken, done = threading.Event(), threading.Event()
-        outcome: list[tuple[object, BaseException | None]] = []
-
-        def request() -> None:
-            taken.set()
-            try:
-                outcome.append((function(), None))
-            except Exception as error:
-                outcome.append((None, error))
-            finally:
-                done.set()
-
-        self._requests.append(request)
-        while not (taken.is_set() or self.finished.is_set()):  # a signal just before the wait is lost
-            try:
-                _native.tgkill(os.getpid(), self._thread.native_id or 0, _native.WAKE_SIGNAL)
-            except ProcessLookupError:
-                break
-            taken.wait(0.002)
-        if taken.is_set():
-            done.wait()
-        result, error = outcome[0] if outcome else (None, ProcessLookupError())
-        if isinstance(error, ProcessLookupError):
+        try:
+            return self._errands.run(function)
+        except ProcessLookupError:
             raise ProcessError(
                 f"process {self.pid} has ended or was detached; nothing more can be done to it"
-            )
-        if error:
-            raise error
-        return cast(Result, result)
+            ) from None
 
     def detach(self) -> None:
         """Restore every process's code and leave it running. Any thread may call this, at any time."""
@@ -127,13 +101,12 @@ class Supervisor:
             self._started.set()
             while self.tasks.by_id:
                 self._resume_parked()
-                if not (self._requests or self.tasks.reports):
+                if not (self._errands.waiting or self.tasks.reports):
                     self.tasks.collect()
                 self._take_reports()
                 while self._failed:
                     self._give_up(*self._failed.popitem())
-                while self._requests:
-                    self._requests.popleft()()
+                self._errands.serve()
         except BaseException as error:
             self.failure = error
             self._release_all()
