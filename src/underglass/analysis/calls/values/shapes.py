@@ -51,8 +51,8 @@ def shape_of(type: Type) -> abi.Shape:
     if isinstance(type, Pointer | Format):
         return abi.INTEGER
     if isinstance(type, Struct) and type.in_memory:
-        return abi.Shape(type.size, _alignment(type, 0), abi.IN_MEMORY)
-    return abi.classify(size_of(type), _alignment(type, 0), _members(type, 0, 0))
+        return abi.Shape(type.size, alignment_of(type), abi.IN_MEMORY)
+    return abi.classify(size_of(type), alignment_of(type), _members(type, 0, 0))
 
 
 @cache
@@ -60,17 +60,17 @@ def _scalar_shape(size: int, is_float: bool) -> abi.Shape:
     return abi.classify(size, size, [abi.Scalar(0, size, is_float)])
 
 
-def _alignment(type: Type, nesting: int) -> int:
+def alignment_of(type: Type, nesting: int = 0) -> int:
     type = unwrapped(type)
     if isinstance(type, Array):
-        return _alignment(type.element, nesting)
+        return alignment_of(type.element, nesting)
     if isinstance(type, Text):
         return type.character_size
     if not isinstance(type, Struct):
         return size_of(type) or 1
     if type.alignment or nesting > MAX_NESTING:
         return type.alignment or 1
-    return max((_alignment(field.type, nesting + 1) for field in type.fields), default=1)
+    return max((alignment_of(field.type, nesting + 1) for field in type.fields), default=1)
 
 
 def _members(type: Type, offset: int, nesting: int) -> abi.Members:

@@ -99,7 +99,7 @@ class PrototypeFile:
     def _define(self, name: str, type: Type) -> None:
         declared = self._types.get(name)
         if isinstance(declared, Struct) and not declared.fields and isinstance(type, Struct):
-            declared.fields, declared.size = type.fields, type.size
+            declared.fields, declared.size, declared.alignment = type.fields, type.size, type.alignment
         else:
             self._types[name] = type
 

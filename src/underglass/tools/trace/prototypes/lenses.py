@@ -1,7 +1,6 @@
 """What the lenses and type constructors of ltrace.conf do to a type, and the rules that a prototype obeys."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 from underglass.analysis.calls.types import (
     UNTIL_ZERO,
@@ -23,6 +22,7 @@ from underglass.analysis.calls.types import (
     Type,
     Void,
 )
+from underglass.analysis.calls.values.shapes import alignment_of, size_of, unwrapped
 from underglass.analysis.calls.vocabulary import ADDRESS
 
 
@@ -74,7 +74,7 @@ def failing(type: Type) -> Type:
 
 
 def array_of(element: Type, length: Length) -> Type:
-    size_of(element)  # refuses what cannot be stored
+    _stored_size(element)  # refuses what cannot be stored
     return Array(element, length)
 
 
@@ -82,48 +82,26 @@ def struct_of(members: Sequence[Type]) -> Struct:
     """Laid out as the System V x86-64 ABI says (3.1.2)."""
     fields, offset = [], 0
     for member in members:
-        size = size_of(member)
-        offset += -offset % _alignment(member)
+        size = _stored_size(member)
+        offset += -offset % alignment_of(member)
         fields.append(Field("", member, offset))
         offset += size
         for length in _lengths(member):
             if length.source == "field":
                 _check_source(members, length.operand, "elt", "member")
     made = Struct(tuple(fields))
-    made.size = offset + -offset % _struct_alignment(made)
+    made.alignment = max(map(alignment_of, members), default=1)
+    made.size = offset + -offset % made.alignment
     return made
 
 
-def size_of(type: Type) -> int:
+def _stored_size(type: Type) -> int:
     """An array whose length varies takes no room, like C's flexible array member."""
-    match type:
-        case Integer() | Float() | Struct():
-            return type.size
-        case Pointer():
-            return 8
-        case Hidden():
-            return size_of(type.type)
-        case Array() | Text():
-            fixed = type.length.source == "constant" and type.length != UNTIL_ZERO
-            each = type.character_size if isinstance(type, Text) else size_of(type.element)
-            return each * type.length.operand if fixed else 0
-    raise BadLine("void and errno(...) cannot stand inside another type; use addr or a plain type there")
-
-
-def _alignment(type: Type) -> int:
-    match type:
-        case Struct():
-            return _struct_alignment(type)
-        case Array(inner) | Hidden(inner):
-            return _alignment(inner)
-        case Text():
-            return type.character_size
+    if isinstance(type, Hidden):
+        return _stored_size(type.type)
+    if isinstance(type, Void | Failing | Format | More):
+        raise BadLine("void and errno(...) cannot stand inside another type; use addr or a plain type there")
     return size_of(type)
-
-
-@cache
-def _struct_alignment(struct: Struct) -> int:
-    return max((_alignment(field.type) for field in struct.fields), default=1)
 
 
 def prototype_of(result: Type, written: Sequence[Type], first_output: int | None) -> Prototype:
@@ -140,7 +118,7 @@ def prototype_of(result: Type, written: Sequence[Type], first_output: int | None
             if length.source == "argument":
                 _check_source(parameters, length.operand, "arg", "parameter")
             elif length.source == "result":
-                if not isinstance(_plain(result), Integer):
+                if not isinstance(unwrapped(result), Integer):
                     raise BadLine("retval gives a length, but the result is not an integer; make it one")
                 # A length that is known only at the return delays its parameter, as + does.
                 first_output = index if first_output is None else min(index, first_output)
@@ -160,15 +138,11 @@ def _as_parameter(type: Type) -> Type:
     return type
 
 
-def _plain(type: Type) -> Type:
-    return _plain(type.type) if isinstance(type, Hidden | Failing) else type
-
-
 def _check_source(types: Sequence[Type], index: int, prefix: str, what: str) -> None:
     name = f"{prefix}{index + 1}"
     if not 0 <= index < len(types):
         raise BadLine(f"{name} names no {what}; count from {prefix}1, and up to {len(types)} here")
-    if not isinstance(_plain(types[index]), Integer | Pointer):
+    if not isinstance(unwrapped(types[index]), Integer | Pointer):
         raise BadLine(f"{name} gives a length, but is not an integer; name another {what}")
 
 
