@@ -27,6 +27,7 @@ from underglass.analysis.calls.types import (
     Unknown,
     Void,
 )
+from underglass.analysis.calls.vocabulary import named_type
 
 INT, LONG, SIZE = Integer(4, "signed"), Integer(8, "signed"), Integer(8, "unsigned")
 ADDRESS, DOUBLE = Integer(8, "address"), Float(8)
@@ -318,6 +319,18 @@ def test_a_system_call_fails_by_its_result_and_has_only_integer_registers(spy):
     assert [call.text.split(", ")[-1] for call in calls] == [
         "?) = -1 ENOENT (No such file or directory)",
         "?) = -4096",
+    ]
+
+
+def test_open_has_a_mode_only_when_it_may_create(spy):
+    opening = Prototype(Hidden(INT), (STRING, named_type("open_flags"), named_type("file_mode")))
+    body = """SPY(0, open)("/none/a", O_WRONLY, 0777); SPY(0, open)("/none/a", O_WRONLY | O_CREAT, 0644);
+        SPY(0, open)("/none", O_RDWR | 020200000, 0600); SPY(0, open)("/none", O_DIRECTORY, 0777);"""
+    assert [call.text.partition(")")[0].split(", ")[2:] for call in spy([opening], body)] == [
+        [],
+        ["0644"],
+        ["0600"],
+        [],
     ]
 
 

@@ -44,6 +44,7 @@ class Program(SharedStruct):
     early_count: u32  # shown at the entry
     format: u32  # a Format, or 0
     failure_mask: u64  # the bits of a result that can fail, or 0
+    last_needs: u64  # the last argument is shown only if the one before has one of these bits; or 0
 
 
 class Node(SharedStruct):

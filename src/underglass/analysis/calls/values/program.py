@@ -17,12 +17,14 @@ from underglass.analysis.calls.values.nodes import (
     shifted,
 )
 from underglass.analysis.calls.values.shapes import fixed_count, shape_of, unwrapped
+from underglass.analysis.calls.vocabulary import named_type
 from underglass.x86 import abi
 
 __all__ = ["Limits", "compile_prototype"]
 
 FORMAT_SIZE = 4096  # the arguments that a format names beyond this are shown as ...
 WIDEST_CHARACTER = 4
+CREATING = 0x40 | 0x400000  # O_CREAT and __O_TMPFILE, without which open(2) is passed no mode
 GUESS = Integer(8, "guess")
 STRING = Pointer(Text(types.UNTIL_ZERO))
 NOWHERE = abi.Place((abi.Word("nowhere"),))
@@ -137,6 +139,8 @@ class _Compiler:
                 arguments.append(self._argument(index, at_return if is_output else at_entry, is_output))
                 header.early_count += not late
         header.argument_count = len(arguments)
+        if not late and _ends_with_optional_mode(self.parameters):
+            header.last_needs = CREATING
         header.arguments = nodes.append(b"".join(map(self._marked, [*arguments, result])))
 
         needs_entry = len(self.exit.words) > header.result_words
@@ -205,6 +209,10 @@ class _Compiler:
 def _decayed(type: Type) -> Type:
     """Elements that have no fixed number can only be passed by pointer."""
     return Pointer(type) if isinstance(type, Text | Array) and not fixed_count(type.length) else type
+
+
+def _ends_with_optional_mode(parameters: list[Type]) -> bool:
+    return parameters[-1:] == [named_type("file_mode")] and parameters[-2:-1] == [named_type("open_flags")]
 
 
 def _needs_result(type: Type) -> bool:

@@ -532,7 +532,13 @@ void ug_show_entry(struct ug_text *text, enum ug_style style, const struct ug_pr
                    const uint8_t *entry, size_t entry_size)
 {
     const struct ug_argument *arguments = UG_PART(program, ug_argument, program->arguments);
-    for (uint32_t i = 0, early = program->early_count, count = program->argument_count; i < early; i++) {
+    uint32_t early = program->early_count, count = program->argument_count;
+    if (program->last_needs) {
+        struct view view = view_of(text, style, program, entry, entry_size);
+        if (!(word_at(&view, arguments[count - 2].at) & program->last_needs))
+            early = --count;
+    }
+    for (uint32_t i = 0; i < early; i++) {
         if (show_if_plain(text, style, program, &arguments[i], entry, entry_size, i + 1 < count))
             continue;
         struct view view = view_of(text, style, program, entry, entry_size);
