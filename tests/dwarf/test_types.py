@@ -7,6 +7,7 @@ from dwarf_forms import FORMS, HEADER, OTHER, open_info
 
 from underglass.elf.file import ElfFile
 from underglass.elf.symbols import static_symbols
+from underglass.errors import InputError
 from underglass.symbols.symbolizer import Symbolizer
 
 every_form = pytest.mark.parametrize("form", FORMS)
@@ -216,3 +217,28 @@ def test_an_alias_has_its_targets_signature_and_an_ifunc_not_its_resolvers(compi
     symbolizer = Symbolizer(ElfFile.open(compile_c(source, "-g")))
     assert str(symbolizer.function("alias")) == "long int real(long int count)"
     assert "resolve" not in str(symbolizer.function("chosen"))
+
+
+@each_compiler
+@pytest.mark.parametrize("flags", ["-gdwarf-4", "-gdwarf-5 -fdebug-types-section", "-g -gsplit-dwarf"])
+def test_enumerators_by_name(compile_cpp, compiler, flags):
+    source = """enum Color { RED = -1, GREEN } color;
+        enum { LIMIT = 1ul << 63 } limit;
+        namespace n { enum class Mode : char { RED = 7 } mode; }
+        namespace n { struct Box { enum Lid { OPEN = 200 } lid; } box; }
+        namespace { enum Side { LEFT = 4 }; }
+        int main() { volatile Side side = LEFT; return limit; }"""
+    info = open_info(compile_cpp(source, flags, compiler=compiler))
+    expected = {"RED": -1, "Color::RED": -1, "GREEN": 0, "LIMIT": 1 << 63, "n::Mode::RED": 7, "LEFT": 4}
+    expected |= {"n::Box::OPEN": 200, "n::Box::Lid::OPEN": 200, "n::RED": None, "OPEN": None, "Color": None}
+    assert {name: info.enumerator(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_enumerators_of_c_are_global_and_may_clash(compile_c, compiler):
+    other = compile_c("enum { IDLE = 1, SAME = 5 } other;", "-g -c", "other.o", compiler)
+    source = "struct job { enum { IDLE, SAME = 5, BUSY } state; } job; int main() {}"
+    info = open_info(compile_c(source, f"-g {other}", compiler=compiler))
+    assert (info.enumerator("BUSY"), info.enumerator("SAME")) == (6, 5)
+    with pytest.raises(InputError, match="`IDLE` is 0 and 1 in different source files"):
+        info.enumerator("IDLE")

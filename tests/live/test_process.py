@@ -194,6 +194,18 @@ def test_leaving_the_block_restores_an_attached_process(build, start):
         process.function("triple").exit.insert(negate)
 
 
+def test_a_snippet_names_an_enumerator(build, start):
+    @ug.snippet
+    def add_step(call):
+        call.result += ug.target.BACK + ug.target.STAY
+
+    echo = start(build("enum step { BACK = -4, STAY } step;" + ECHO))
+    with ug.attach(echo.pid) as process:
+        process.function("triple").exit.insert(add_step)
+        process.resume()
+        assert echo.ask(5) == "8 7"
+
+
 def test_patches_can_outlast_the_detach_and_another_attach(build, start):
     @ug.snippet
     def add_limit(call):

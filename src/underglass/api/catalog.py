@@ -145,6 +145,9 @@ class Catalog:
         type = self.info.type(name) if self.info else None
         return convert_type(type) if type else None
 
+    def enumerator(self, name: str) -> int | None:
+        return self.info.enumerator(name) if self.info else None
+
 
 def _is_placed(symbol: Symbol) -> bool:
     return symbol.type in (*FUNCTION_TYPES, elf.STT_OBJECT) and symbol.section_index not in (

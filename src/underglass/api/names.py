@@ -51,7 +51,8 @@ class Names:
         if not self.is_live and (slotted := self._through_slot(modules[0], name, found and found[1])):
             return slotted
         if found is None:
-            return None
+            values = (self.catalog(module).enumerator(name) for module in modules)
+            return next((value for value in values if value is not None), None)
         module, symbol = found
         catalog, address = self.catalog(module), module.bias + symbol.link_address
         if symbol.type == elf.STT_OBJECT:

@@ -66,6 +66,7 @@ DW_AT_type = 0x49
 DW_AT_virtuality = 0x4C
 DW_AT_signature = 0x69
 DW_AT_data_bit_offset = 0x6B
+DW_AT_enum_class = 0x6D
 DW_AT_linkage_name = 0x6E
 DW_AT_addr_base = 0x73
 DW_AT_dwo_name = 0x76

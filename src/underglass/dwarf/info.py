@@ -13,7 +13,7 @@ from underglass.dwarf.sections import load_sections
 from underglass.dwarf.threads import lazy, parallel_map, usable_cores
 from underglass.elf.file import ElfFile
 from underglass.elf.structures import ET_REL, PT_TLS
-from underglass.errors import DwarfError, ElfError, warn
+from underglass.errors import DwarfError, ElfError, InputError, warn
 
 if TYPE_CHECKING:  # Imported when first used: turning addresses into lines needs none of them.
     from underglass.dwarf.declarations import Function, Variable
@@ -264,6 +264,35 @@ class DebugInfo:
             keyword, rest = "", name
         types = map(self._catalog.type, self.index.find(TYPE, rest))
         return next((type for type in types if keyword in ("", type.kind)), None)
+
+    def enumerator(self, name: str) -> int | None:
+        """The value of a constant such as `RED` or `ns::Color::RED`. Only a scoped enum must be named.
+
+        Raises InputError if units give the name different values, as those of C may.
+        """
+        from underglass.dwarf.names import ENUMERATOR
+
+        scope, _, own_name = name.rpartition("::")
+        values = set()
+        for entry in self.index.candidates(ENUMERATOR, own_name):
+            with skipping(f"a candidate for {name}"):
+                if entry.name == own_name and (enum := entry.scope) and scope in _qualifiers(enum):
+                    values.add(self._catalog.type(enum).enumerators.get(own_name))
+        if len(values) > 1:
+            listed = " and ".join(sorted(map(str, values)))
+            raise InputError(f"{self.path}: `{name}` is {listed} in different source files; give the number")
+        return next(iter(values), None)
+
+
+def _qualifiers(enum: Entry) -> Iterator[str | None]:
+    """What may stand before `::` and the name of one of its constants."""
+    yield enum.qualified_name
+    if not enum.number(dw.DW_AT_enum_class):
+        scope = enum.scope
+        while scope and scope.tag == dw.DW_TAG_namespace and scope.name is None:
+            scope = scope.scope
+        # In C a struct is no scope for the constants, though Clang nests their enum in it.
+        yield scope.qualified_name if scope and enum.unit.language != "C" else ""
 
 
 def _ends_with(path: str | None, tail: str) -> bool:

@@ -16,13 +16,13 @@ from underglass.dwarf.entries import Entry, Part, Unit, packed
 from underglass.dwarf.threads import parallel_map
 from underglass.errors import DwarfError
 
-FUNCTION, VARIABLE, TYPE = range(3)  # enum ug_name_kind
+FUNCTION, VARIABLE, TYPE, ENUMERATOR = range(4)  # enum ug_name_kind
 
-_FORMAT = b"names 1"  # Change it with the hash, the layout, or the choice of entries.
+_FORMAT = b"names 2"  # Change it with the hash, the layout, or the choice of entries.
 _OFFSET_BITS = 40
 _SMALLEST_BATCH = 1 << 17  # bytes of entries
 _MOST_BATCHES = 256
-_WORTH_CACHING = 1 << 23
+_WORTH_CACHING = 1 << 22
 _PIECE = 1 << 21  # bytes that one thread hashes at a time
 
 

@@ -1,4 +1,4 @@
-/* The index of names: functions, variables and types that lie outside any function. */
+/* The index of names: functions, variables, types and enumerators that lie outside any function. */
 #include "unit.h"
 
 enum { HASH_BITS = 24 };
@@ -41,13 +41,16 @@ static void index_unit(struct ug_task *task, const struct ug_unit *unit)
         case DW_TAG_variable:
             kind = UG_VARIABLE;
             break;
+        case DW_TAG_enumerator:
+            kind = UG_ENUMERATOR;
+            break;
         case DW_TAG_class_type:
+        case DW_TAG_enumeration_type:
         case DW_TAG_structure_type:
         case DW_TAG_union_type:
             is_scope = true;
             break;
         case DW_TAG_base_type:
-        case DW_TAG_enumeration_type:
         case DW_TAG_typedef:
             break;
         default:

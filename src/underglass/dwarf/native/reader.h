@@ -82,7 +82,7 @@ ug_query ug_query_addresses; /* the unit's slots of .debug_addr with these numbe
 ug_query ug_query_functions; /* the offsets of those in the unit that have code */
 ug_query ug_query_names;     /* for the units with these offsets: hash << 40 | offset, sorted by hash */
 
-enum ug_name_kind { UG_FUNCTION, UG_VARIABLE, UG_TYPE };
+enum ug_name_kind { UG_FUNCTION, UG_VARIABLE, UG_TYPE, UG_ENUMERATOR };
 uint64_t ug_hash_name(enum ug_name_kind kind, struct ug_bytes name);
 
 struct ug_path {

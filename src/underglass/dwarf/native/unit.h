@@ -11,6 +11,7 @@ enum {
     DW_TAG_union_type = 0x17,
     DW_TAG_inlined_subroutine = 0x1d,
     DW_TAG_base_type = 0x24,
+    DW_TAG_enumerator = 0x28,
     DW_TAG_subprogram = 0x2e,
     DW_TAG_variable = 0x34,
 };
