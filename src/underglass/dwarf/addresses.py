@@ -61,16 +61,19 @@ def _read_aranges(section: Data) -> list[tuple[int, int, int]]:
     """Start, unit and end (DWARF 5, 6.1.2), without the code that the linker discarded."""
     label, content = section
     ranges = []
-    offset = 0
-    while offset < len(content):
-        is_64 = bytes(content[offset : offset + 4]) == b"\xff\xff\xff\xff"
+    offset, total = 0, len(content)
+    while offset < total:
+        is_64 = content[offset : offset + 4].tobytes() == b"\xff\xff\xff\xff"
         header = _HEADER_64 if is_64 else _HEADER_32
-        start = offset + header.size
-        length, version, unit, *sizes = header.unpack(bytes(content[offset:start]).ljust(header.size, b"\0"))
+        if (start := offset + header.size) > total:
+            raise damaged(label, offset, "a header is cut short")
+        length, version, unit, address_size, segment_size = header.unpack_from(content, offset)
         end = offset + (12 if is_64 else 4) + length
-        if version != 2 or sizes != [8, 0] or not start <= end <= len(content) or (end - start) % _RANGE.size:
+        is_whole = start <= end <= total and not (end - start) % _RANGE.size
+        if (version, address_size, segment_size) != (2, 8, 0) or not is_whole:
             raise damaged(label, offset, "a header is not valid")
-        pairs = _RANGE.iter_unpack(content[start:end])
-        ranges += [(low, unit, low + size) for low, size in pairs if size and 0 < low < 2**64 - 2]
+        for low, size in _RANGE.iter_unpack(content[start:end]):
+            if size and 0 < low < 2**64 - 2:
+                ranges.append((low, unit, low + size))
         offset = end
     return ranges

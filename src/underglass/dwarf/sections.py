@@ -20,7 +20,7 @@ _COMPRESSION_HEADER = struct.Struct("<I4xQ8x")  # Elf64_Chdr: the method and the
 _GNU_HEADER = struct.Struct(">4sQ")  # opens a .zdebug section
 _GREATEST_RATIO = 1032  # that deflate can reach; zstd is held to it too, past the first megabyte
 _WORTH_A_THREAD = 1 << 18
-_WORTH_CACHING = 1 << 23
+_WORTH_CACHING = 1 << 19
 
 
 class Data(NamedTuple):
@@ -41,11 +41,6 @@ class Sections(dict[str, Data]):
         merged = Sections(self.path)
         merged.update(self | others)
         return merged
-
-
-def has_debug_info(file: ElfFile) -> bool:
-    found = (file.section(name) for name in (".debug_info", ".zdebug_info"))
-    return any(section and section.size and section.type != elf.SHT_NOBITS for section in found)
 
 
 def load_sections(file: ElfFile, jobs: int, split: bool = False) -> Sections:

@@ -1,6 +1,8 @@
 """Symbol tables. The dynamic one is found as the loader finds it, so section headers may be missing."""
 
 import struct
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import compress
@@ -44,6 +46,31 @@ class SymbolTable:
             if offset in self._defined:
                 return self[self._defined[offset]]
         return None
+
+    @cached_property
+    def _by_name(self) -> dict[bytes, list[int]]:
+        strings, found = self._strings, defaultdict(list)
+        for index, offset in enumerate(self._rows.cast("I")[:: elf.SYMBOL.size // 4]):
+            found[strings[offset : strings.find(0, offset)]].append(index)
+        return found
+
+    def named(self, name: str) -> list[Symbol]:
+        """Every symbol with a name, defined or not, without decoding the others."""
+        return [self[index] for index in self._by_name.get(name.encode(errors="surrogateescape"), ())]
+
+    @cached_property
+    def by_address(self) -> tuple[list[int], list[int]]:
+        """The link address of each symbol, and the indexes of those that have one, in its order."""
+        addresses = self._rows.cast("Q")[1 :: elf.SYMBOL.size // 8].tolist()
+        placed = filter(addresses.__getitem__, range(len(addresses)))
+        return addresses, sorted(placed, key=addresses.__getitem__)
+
+    def at(self, link_address: int) -> list[Symbol]:
+        """The symbols that start at an address, without decoding the others."""
+        addresses, order = self.by_address
+        start = bisect_left(order, link_address, key=addresses.__getitem__)
+        end = bisect_right(order, link_address, start, key=addresses.__getitem__)
+        return [self[index] for index in order[start:end]]
 
     def containing(self, words: Iterable[str]) -> list[Symbol]:
         """The symbols whose names hold any of the words, without decoding the others."""

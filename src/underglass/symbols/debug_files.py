@@ -6,12 +6,14 @@ build, or is damaged, is named in a warning and passed over.
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from underglass.dwarf.info import DebugInfo
-from underglass.dwarf.sections import has_debug_info
 from underglass.elf.file import ElfFile
+from underglass.elf.structures import SHT_NOBITS
 from underglass.errors import ElfError, warn
+
+if TYPE_CHECKING:  # Imported when first used: most files have no debug information.
+    from underglass.dwarf.info import DebugInfo
 
 DEBUG_DIRECTORIES = ("/usr/lib/debug",)
 
@@ -28,7 +30,9 @@ class DebugFiles(NamedTuple):
         others = "".join(f", with {file.path}" for file in (self.supplement, self.package) if file)
         return f"{self.file.path} ({self.found_by}){others}"
 
-    def open(self, jobs: int | None = None) -> DebugInfo:
+    def open(self, jobs: int | None = None) -> "DebugInfo":
+        from underglass.dwarf.info import DebugInfo
+
         return DebugInfo(
             self.file,
             supplement=self.supplement,
@@ -36,6 +40,11 @@ class DebugFiles(NamedTuple):
             split_directories=self.split_directories,
             jobs=jobs,
         )
+
+
+def has_debug_info(file: ElfFile) -> bool:
+    found = (file.section(name) for name in (".debug_info", ".zdebug_info"))
+    return any(section and section.size and section.type != SHT_NOBITS for section in found)
 
 
 def find_debug_files(program: ElfFile, directories: Sequence[str] = DEBUG_DIRECTORIES) -> DebugFiles | None:

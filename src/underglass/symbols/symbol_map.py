@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from underglass.dwarf.threads import lazy
 from underglass.elf import structures as elf
-from underglass.elf.file import ElfFile, whole_rows
+from underglass.elf.file import ElfFile
 from underglass.elf.structures import Symbol
 from underglass.elf.symbols import dynamic_symbols, static_symbols
 
@@ -34,35 +34,16 @@ class SymbolMap:
         return self._file.data.find(b"\0_Z", names.file_offset, names.file_offset + names.size) >= 0
 
     @lazy
-    def _rows(self) -> memoryview:
-        return (
-            whole_rows(self._file.section_data(self._section), elf.SYMBOL)
-            if self._section
-            else memoryview(b"")
-        )
-
-    @lazy
     def _infos(self) -> bytes:
-        """st_info of each symbol."""
-        return bytes(self._rows[4 :: elf.SYMBOL.size])
-
-    @lazy
-    def _sorted(self) -> tuple[list[int], list[int]]:
-        """The address of each symbol, and the symbols' numbers in the order of those."""
-        if self._rows:
-            addresses = self._rows.cast("Q")[1::3].tolist()
-        else:
-            addresses = [symbol.link_address for symbol in self.table]
-        return addresses, sorted(
-            filter(addresses.__getitem__, range(len(addresses))), key=addresses.__getitem__
-        )
+        """st_info of each symbol in .symtab."""
+        return bytes(self._file.section_data(self._section)[4 :: elf.SYMBOL.size]) if self._section else b""
 
     def at(self, link_address: int) -> tuple[Symbol, str | None] | None:
         """The symbol that covers an address and, if it is local, the name of its source file.
 
         Of aliases, the one with the fewest leading underscores is chosen.
         """
-        addresses, order = self._sorted
+        addresses, order = self.table.by_address
         nearest: list[tuple[Symbol, int]] = []
         for position in reversed(range(bisect_right(order, link_address, key=addresses.__getitem__))):
             number = order[position]

@@ -4,29 +4,26 @@ DWARF gives a function's signature as the source has it. That says where the arg
 function follows the platform's convention, so one that may not follow it gets no prototype at all.
 """
 
-import os
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from underglass.analysis.calls.types import Prototype
 from underglass.elf import structures as elf
-from underglass.elf.file import ElfFile, string_at
+from underglass.elf.file import ElfFile
 from underglass.elf.structures import Symbol
 from underglass.elf.symbols import SymbolTable, dynamic_symbols, static_symbols
 from underglass.errors import DwarfError, ElfError, warn
+from underglass.symbols.debug_files import DebugFiles, find_debug_files
 from underglass.symbols.demangle import demangle
 
 if TYPE_CHECKING:  # Imported when first used: most files have no debug information.
     from underglass.dwarf.declarations import Function
     from underglass.dwarf.info import DebugInfo
-    from underglass.symbols.debug_files import DebugFiles
 
 DW_AT_GNU_all_call_sites, DW_AT_call_all_calls = 0x2117, 0x7A
 DW_CC_normal = 0x01
 DW_OP_fbreg, DW_OP_breg6, DW_OP_breg7 = b"\x91", b"\x76", b"\x77"
-
-_DEBUG_ROOT = "/usr/lib/debug"
 
 # A suffix marks a copy. These only rename it, or choose its instruction set; any other, such as .isra,
 # .constprop, .part or .cold, may take other arguments. A _ZT symbol is a thunk.
@@ -56,11 +53,7 @@ class DebugPrototypes:
             return None
 
     @cached_property
-    def _files(self) -> "DebugFiles | None":
-        if not _may_have_debug_information(self._file):
-            return None
-        from underglass.symbols.debug_files import find_debug_files
-
+    def _files(self) -> DebugFiles | None:
         return find_debug_files(self._file)
 
     @cached_property
@@ -76,29 +69,6 @@ class DebugPrototypes:
         assert self._files
         return [dynamic_symbols(self._file), static_symbols(self._files.file) or static_symbols(self._file)]
 
-    @cached_property
-    def _exports(self) -> dict[str, list[Symbol]]:
-        """A name has several symbols if it has several versions."""
-        found: dict[str, list[Symbol]] = {}
-        for symbol in filter(_is_function, self._tables[0]):
-            found.setdefault(symbol.name, []).append(symbol)
-        return found
-
-    @cached_property
-    def _imports(self) -> set[str]:
-        return {symbol.name for symbol in self._tables[0] if symbol.section_index == elf.SHN_UNDEF}
-
-    @cached_property
-    def _exported_addresses(self) -> set[int]:
-        return {symbol.link_address for symbols in self._exports.values() for symbol in symbols}
-
-    @cached_property
-    def _symbols(self) -> dict[int, list[Symbol]]:
-        found: dict[int, list[Symbol]] = {}
-        for symbol in filter(_is_function, self._tables[1]):
-            found.setdefault(symbol.link_address, []).append(symbol)
-        return found
-
     def _entered_at(self, link_address: int) -> "Function | None":
         function = self._info.function_at(link_address) if self._info else None
         return function if function and function.link_address == link_address else None
@@ -106,8 +76,9 @@ class DebugPrototypes:
     def _named(self, name: str) -> "Function | None":
         if not self._info:
             return None
-        symbols = self._exports.get(name, [])
-        if not symbols and name not in self._imports:  # A static function may share an import's name.
+        dynamic = self._tables[0].named(name)  # one for each version
+        symbols = list(filter(_is_function, dynamic))
+        if not dynamic:  # A static function may share an import's name.
             symbols = list(filter(None, [self._tables[1].find(name)]))
         resolvers = {symbol.link_address for symbol in symbols if symbol.type == elf.STT_GNU_IFUNC}
         entries = {symbol.link_address for symbol in symbols if symbol.type == elf.STT_FUNC}
@@ -144,30 +115,16 @@ class DebugPrototypes:
             return True
         if not _is_from_gcc(function) and _lacks_parameters(function):
             return False
-        if address in self._exported_addresses and not (function.linkage_name or "").startswith("_ZT"):
+        is_exported = any(map(_is_function, self._tables[0].at(address)))
+        if is_exported and not (function.linkage_name or "").startswith("_ZT"):
             return True
-        symbols = self._symbols.get(address, [])
+        symbols = list(filter(_is_function, self._tables[1].at(address)))
         if symbols and not any(re.fullmatch(_ORIGINAL, symbol.name) for symbol in symbols):
             return False
         if _is_from_gcc(function):  # It names every copy, and each has an origin.
             return bool(symbols) or DW_AT_abstract_origin not in entry.attributes
         # LLVM changes a local function in place, and seldom says so.
         return any(symbol.binding != elf.STB_LOCAL for symbol in symbols) or _is_unoptimised(function)
-
-
-def _may_have_debug_information(file: ElfFile) -> bool:
-    """Spares most files the import of the reader, which the real search brings with it."""
-    if file.section(".debug_info") or file.section(".zdebug_info") or os.environ.get("DEBUGINFOD_URLS"):
-        return True
-    identity = (file.build_id or b"").hex()
-    paths = [f"{_DEBUG_ROOT}/.build-id/{identity[:2]}/{identity[2:]}.debug"]
-    if link := file.section(".gnu_debuglink"):
-        name, folder = (
-            string_at(bytes(file.section_data(link)), 0),
-            os.path.dirname(os.path.realpath(file.path)),
-        )
-        paths += [f"{each}/{name}" for each in (folder, f"{folder}/.debug", _DEBUG_ROOT + folder)]
-    return any(map(os.path.exists, paths))
 
 
 def _is_function(symbol: Symbol) -> bool:

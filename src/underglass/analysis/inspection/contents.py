@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from underglass.dwarf.damage import skipping
 from underglass.dwarf.info import DebugInfo
-from underglass.dwarf.sections import has_debug_info
 from underglass.elf import structures as elf
 from underglass.elf.structures import Symbol
 from underglass.elf.symbols import static_symbols
 from underglass.elf.versions import needed_versions
-from underglass.symbols.debug_files import find_debug_files
+from underglass.symbols.debug_files import find_debug_files, has_debug_info
 from underglass.symbols.module import ModuleFile
 
 DT_FLAGS_1, DF_1_PIE = 0x6FFFFFFB, 0x08000000
@@ -47,6 +46,8 @@ class Contents:
     @property
     def kind(self) -> str:
         header, interpreter = self.file.elf.header, self.file.elf.interpreter
+        if (text := self.file.elf.section(".text")) and text.type == elf.SHT_NOBITS:
+            return "debug file"
         if header.type == elf.ET_EXEC:
             return "executable" if interpreter else "static executable"
         if self.file.elf.tags.get(DT_FLAGS_1, 0) & DF_1_PIE:
