@@ -37,9 +37,9 @@ def library(compile_c):
 
 
 @contextmanager
-def running(program, **environment):
+def running(*command, **environment):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([program], env=os.environ | environment, **pipes) as process:
+    with subprocess.Popen(command, env=os.environ | environment, **pipes) as process:
         process.stdout.readline()
         yield process
 
@@ -170,3 +170,16 @@ def test_bad_input_gets_one_line(cli, compile_c, library, tmp_path):
             assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
             assert message in done.stderr
     assert "no symbol matches 'nothing'" in cli("inspect", library, "-n", "nothing").stderr
+
+
+def test_a_program_that_the_loader_was_told_to_run_is_the_main_module(cli, compile_c, library):
+    program = compile_c(PROGRAM, "-lshapes")
+    with running(modules(cli, program)["program"]["interpreter"], program) as process:
+        [main] = modules(cli, process.pid, "-m", "MAIN").values()
+    assert main["path"] == str(program)
+
+
+def test_a_debug_file_is_called_one(cli, need, library):
+    subprocess.run([need("objcopy"), "--only-keep-debug", library, f"{library}.debug"], check=True)
+    [module] = modules(cli, f"{library}.debug").values()
+    assert module["kind"] == "debug file"

@@ -47,13 +47,17 @@ class Snapshot:
                 f"process {pid} may not be read; "
                 "run as root, or as its user with kernel.yama.ptrace_scope at 0"
             ) from None
-        found = dict.fromkeys(self._find_modules(pid, entry))
+        found = list(dict.fromkeys(self._find_modules(pid, entry)))
+        self.contents = {file: Contents(file) for file in dict.fromkeys(module.file for module in found)}
+        programs = [module for module in found if self.contents[module.file].kind.endswith("executable")]
+        # After `ld.so PROGRAM`, the entry point that the kernel knows is the loader's.
+        if len(programs) == 1 and not any(module.is_main and module.file.elf.interpreter for module in found):
+            found = [module._replace(is_main=module is programs[0]) for module in found]
         self.modules = sorted(found, key=lambda module: not module.is_main)
         self._by_address = sorted(found, key=lambda module: module.start)
         self._by_name = {
             name: module.file for module in found for name in (os.path.basename(module.path), module.name)
         }
-        self.contents = {file: Contents(file) for file in dict.fromkeys(module.file for module in found)}
         self._dynamic: dict[ModuleFile, dict[str, list[Symbol]]] = {}
         self._scopes: dict[ModuleFile, list[ModuleFile]] = {}
 
