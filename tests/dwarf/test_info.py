@@ -37,6 +37,15 @@ def test_python_threads_share_one_file(built, form):
         sys.setswitchinterval(interval)
 
 
+def test_work_goes_on_when_no_thread_can_be_started(built, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    expected = survey(open_info(built("gcc-5"), jobs=1), 0)
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    assert survey(open_info(built("gcc-5"), jobs=8), 0) == expected
+
+
 def test_a_closed_file_refuses_to_be_read(built):
     with open_info(built("gcc-5")) as info:
         main = info.function("main")

@@ -45,9 +45,13 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item], jobs: in
         except BaseException as error:
             failures.append(error)
 
-    threads = [Thread(target=serve) for _ in range(min(jobs, len(items)) - 1)]
-    for thread in threads:
-        thread.start()
+    threads = []
+    for _ in range(min(jobs, len(items)) - 1):
+        try:
+            (thread := Thread(target=serve)).start()
+        except RuntimeError:  # A limit on threads or memory, as in a container: those started do it all.
+            break
+        threads.append(thread)
     serve()
     for thread in threads:
         thread.join()
