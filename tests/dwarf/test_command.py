@@ -49,6 +49,25 @@ def test_output_is_addr2lines(program, cli, need, flags):
     )
 
 
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_an_address_in_a_global_gives_its_definition(compile_cpp, cli, compiler):
+    source = """extern long table[4];
+        long table[4];
+        namespace n { static int hidden = 1; }
+        int main() { return n::hidden++; }"""
+    program = compile_cpp(source, "-g", compiler=compiler)
+    result = cli("symbolize", "-fpsCe", program, "table+8", "_ZN1nL6hiddenE")
+    assert result.stdout == "table at program.cpp:2\nn::hidden at program.cpp:3\n"
+
+
+def test_a_static_function_has_one_name_in_all_its_parts(compile_cpp, cli):
+    source = """static __attribute__((noipa)) int check(int n) { if (n > 9) throw n; return n; }
+        int main(int argc, char **) { return check(argc); }"""
+    program = compile_cpp(source, "-g -O2", compiler="g++")
+    result = cli("symbolize", "-fCe", program, "_ZL5checki", "_ZL5checki.cold")
+    assert result.stdout.splitlines()[::2] == ["check(int)", "check(int)"]
+
+
 def test_each_line_is_answered_before_the_next_is_sent(program):
     command = [Path(sys.executable).with_name("underglass"), "symbolize", "-sfe", program]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:

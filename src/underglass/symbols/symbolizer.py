@@ -7,9 +7,10 @@ from underglass.dwarf.damage import skipping
 from underglass.dwarf.info import DebugInfo, Frame
 from underglass.dwarf.threads import lazy
 from underglass.elf.file import ElfFile
-from underglass.elf.structures import STB_LOCAL, STT_FUNC
+from underglass.elf.structures import STB_LOCAL, STT_FUNC, STT_OBJECT, Symbol
 from underglass.errors import DwarfError, ElfError, warn
 from underglass.symbols.debug_files import DEBUG_DIRECTORIES, find_debug_files
+from underglass.symbols.demangle import demangle
 from underglass.symbols.symbol_map import SymbolMap
 
 if TYPE_CHECKING:
@@ -61,10 +62,25 @@ class Symbolizer:
         is_named = name and (name.startswith(("_Z", "_R")) or not self.symbols.has_mangled_names)
         if not (is_named and outer.path) and (found := self.symbols.at(link_address)):
             symbol, source = found
-            if not name or (not is_named and symbol.name.startswith("_Z")):
+            if not name:
                 name = symbol.name
+            elif not is_named and symbol.name.startswith("_Z"):
+                name = symbol.name.partition(".")[0]  # As DWARF would have it, without .cold or .isra.0.
+            if not frames and symbol.type == STT_OBJECT:
+                outer = self._definition(symbol)
             frames[-1:] = [outer._replace(function=name, path=outer.path or source)]
         return frames
+
+    def _definition(self, symbol: Symbol) -> Frame:
+        """Where a variable outside any function is defined."""
+        # GCC gives a static one no linkage name, and link-time optimisation gives its symbol a suffix.
+        name = symbol.name.partition(".")[0]
+        for spelling in dict.fromkeys([name, demangle(name)]):
+            with skipping(f"the definition of {spelling}"):
+                for variable in self.info.variables(spelling) if self.info else ():
+                    if variable.link_address == symbol.link_address:
+                        return _UNKNOWN._replace(path=variable.path, line=variable.line or 0)
+        return _UNKNOWN
 
     def function(self, name: str) -> "Function | None":
         """Like DebugInfo.function, but it also knows aliases such as libc's `puts`, and is quicker."""
