@@ -221,7 +221,8 @@ def test_an_alias_has_its_targets_signature_and_an_ifunc_not_its_resolvers(compi
 
 @each_compiler
 @pytest.mark.parametrize("flags", ["-gdwarf-4", "-gdwarf-5 -fdebug-types-section", "-g -gsplit-dwarf"])
-def test_enumerators_by_name(compile_cpp, compiler, flags):
+def test_enumerators_by_name(compile_cpp, compiler, flags, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # where Clang writes the .dwo file
     source = """enum Color { RED = -1, GREEN } color;
         enum { LIMIT = 1ul << 63 } limit;
         namespace n { enum class Mode : char { RED = 7 } mode; }
