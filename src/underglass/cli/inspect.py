@@ -10,6 +10,7 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 from typing import Any, NoReturn
 
+from underglass.analysis.calls.names import printable
 from underglass.analysis.inspection.bindings import Snapshot
 from underglass.analysis.inspection.contents import Contents, Filter
 from underglass.elf.file import ElfFile
@@ -68,11 +69,7 @@ def main(arguments: list[str]) -> int:
     else:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         for line in _lines(reports, options.demangle):
-            print(
-                line
-                if line.isprintable()
-                else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-            )
+            print(printable(line))
     return 0
 
 

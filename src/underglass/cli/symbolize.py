@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from getopt import GetoptError, gnu_getopt  # argparse would add a tenth to a run
 
+from underglass.analysis.calls.names import printable
 from underglass.dwarf.info import Frame
 from underglass.elf.file import ElfFile
 from underglass.errors import InputError, warn
@@ -68,7 +69,7 @@ def main(arguments: list[str]) -> int:
             f"{symbolizer.file.path} has no debug information; build it with -g, or install its debug package"
         )
     elif "verbose" in options:
-        print("underglass: debug information is in", _printable(str(symbolizer.debug_files)), file=sys.stderr)
+        print("underglass: debug information is in", printable(str(symbolizer.debug_files)), file=sys.stderr)
     printer = _Printer(set(options))
     for batch in [words] if words else _arriving_lines():
         addresses = [_address(word, symbolizer, strict=bool(words)) for word in batch]
@@ -127,19 +128,11 @@ def _symbol_address(word: str, symbolizer: Symbolizer) -> int:
         return -1
 
 
-def _printable(text: str) -> str:
-    return (
-        text
-        if text.isprintable()
-        else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    )
-
-
 class _Printer:
     def __init__(self, flags: set[str]) -> None:
         self._flags = flags
-        self._name = cache(lambda name: _printable(demangle(name) if "demangle" in flags else name))
-        self._path = cache(lambda path: _printable(os.path.basename(path) if "basenames" in flags else path))
+        self._name = cache(lambda name: printable(demangle(name) if "demangle" in flags else name))
+        self._path = cache(lambda path: printable(os.path.basename(path) if "basenames" in flags else path))
 
     def answers(self, addresses: list[int], stacks: dict[int, list[Frame]]) -> str:
         is_pretty = "pretty-print" in self._flags
