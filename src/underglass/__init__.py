@@ -9,11 +9,20 @@ TYPE_CHECKING = False  # importing typing would slow the start of every command
 if TYPE_CHECKING:
     from underglass.api.binary import Binary
     from underglass.api.functions import Block, CallSite, Function, Instruction, Loop
-    from underglass.api.outcomes import Exited, Stopped
+    from underglass.api.outcomes import Exited, Frame, Stopped
     from underglass.api.points import Patch, Point
     from underglass.api.process import Process, attach, launch
     from underglass.api.program import Module, Program
-    from underglass.errors import UnderglassError, UnderglassWarning
+    from underglass.errors import (
+        DwarfError,
+        ElfError,
+        InputError,
+        PatchError,
+        ProcessError,
+        SnippetError,
+        UnderglassError,
+        UnderglassWarning,
+    )
     from underglass.patch.saved_state import read_state
     from underglass.snippets.intrinsics import (
         address_of,
@@ -34,7 +43,8 @@ if TYPE_CHECKING:
 __all__ = ["Call", "Trace", "UnderglassError", "UnderglassWarning", "trace"]
 __all__ += ["Binary", "Block", "CallSite", "Function", "Instruction", "Loop", "Module", "Patch", "Point"]
 __all__ += ["Program", "read_state"]
-__all__ += ["Exited", "Process", "Stopped", "attach", "launch"]
+__all__ += ["Exited", "Frame", "Process", "Stopped", "attach", "launch"]
+__all__ += ["DwarfError", "ElfError", "InputError", "PatchError", "ProcessError", "SnippetError"]
 __all__ += ["Array", "Counter", "HashMap", "Histogram", "Variable", "snippet"]
 __all__ += ["address_of", "buffer", "cast", "clock", "emit", "memory", "stop", "string"]
 __all__ += ["target", "thread_id"]
@@ -45,9 +55,18 @@ _HOMES = {
     "api.points": ("Patch", "Point"),
     "api.program": ("Module", "Program"),
     "patch.saved_state": ("read_state",),
-    "api.outcomes": ("Exited", "Stopped"),
+    "api.outcomes": ("Exited", "Frame", "Stopped"),
     "api.process": ("Process", "attach", "launch"),
-    "errors": ("UnderglassError", "UnderglassWarning"),
+    "errors": (
+        "DwarfError",
+        "ElfError",
+        "InputError",
+        "PatchError",
+        "ProcessError",
+        "SnippetError",
+        "UnderglassError",
+        "UnderglassWarning",
+    ),
     "snippets.intrinsics": (
         "address_of",
         "buffer",

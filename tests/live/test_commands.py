@@ -178,3 +178,21 @@ def test_the_hot_fix_example(build, start):
         )
         with socket.create_connection(address) as new:
             assert (price(old), price(new)) == (2000, 2000)
+
+
+def test_a_script_may_end_with_sys_exit(build, cli, tmp_path):
+    ending = (
+        "import sys\nassert sys.argv == ['script.py'] and sys.modules[__name__].hook is hook\nsys.exit()\n"
+    )
+    (tmp_path / "script.py").write_text(SCRIPT + ending)
+    program = build(NODES)
+    run = cli("probe", "script.py", "--", program, input="4\n")
+    assert (run.returncode, run.stdout) == (3, "inserted\nready\n40\n1001 calls\n")
+    assert cli("rewrite", "script.py", program, "-o", "copy").returncode == 0
+    assert subprocess.run([tmp_path / "copy"], input=b"4\n", capture_output=True).stdout == b"ready\n40\n"
+    assert "names a folder" in cli("rewrite", "script.py", program, "-o", "new/").stderr
+
+
+def test_break_says_where_a_parameter_can_be_tested(build, cli):
+    run = cli("break", "program.c:3", "--if", "scale == 2", "--", build(NODES), input="")
+    assert "`scale` is known only at the function's entry: test it there" in run.stderr

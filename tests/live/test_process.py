@@ -361,3 +361,16 @@ def test_a_script_that_just_ends_leaves_the_process_restored(build, start, tmp_p
     )
     subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
     assert (code_of(echo.pid), echo.ask(2)) == (before, "6 7")
+
+
+def test_streams_can_be_dropped_or_joined_as_in_subprocess(need, tmp_path, capfd):
+    command = [need("sh"), "-c", "echo out; echo error >&2; read line"]
+    with ug.launch(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+        assert process.wait() == ug.Exited(1)
+    assert capfd.readouterr() == ("", "error\n")
+    streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+    with open(tmp_path / "both", "w") as both, ug.launch(command, stdout=both, **streams) as process:
+        process.wait()
+    assert (tmp_path / "both").read_text() == "out\nerror\n"
+    with pytest.raises(ug.InputError, match="no open descriptor"):
+        ug.launch(command, stdout=both)

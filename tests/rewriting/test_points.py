@@ -243,3 +243,9 @@ def test_in_a_process_an_exit_that_only_updates_state_runs_at_the_jump(tails, tm
 
     output_of(tails.modules[0].path, tmp_path, lambda process: process.function("through").exit.insert(count))
     assert (exits.value, len(depths)) == (1, 1)
+
+
+def test_parts_that_are_looked_up_twice_are_equal(tails):
+    once, again = tails.function("main"), tails.function("main", module=tails.modules[0])
+    assert set(once.blocks + once.calls) == set(again.blocks + again.calls)
+    assert tails.instruction(once.address) == again.instructions[0] != again.blocks[0]

@@ -6,7 +6,18 @@ from collections.abc import Callable, Sequence
 from underglass.errors import InputError
 from underglass.ir.operations import LOWEST, MASK, Width, extend
 from underglass.snippets.layouts import MOST_FLOATS, MOST_INTEGERS
-from underglass.snippets.types import BUILT_IN, DOUBLE, SIGNED, Float, Integer, Pointer, Signature, Type
+from underglass.snippets.types import (
+    BUILT_IN,
+    DOUBLE,
+    SIGNED,
+    Boolean,
+    Dropped,
+    Float,
+    Integer,
+    Pointer,
+    Signature,
+    Type,
+)
 
 Argument = int | float | str | bytes | None
 _FORMATS = {4: "<f", 8: "<d"}
@@ -25,6 +36,8 @@ class Convention:
                 raise InputError(f"`{returns}` is no number or pointer type; give one like 'int' or 'double'")
             self._result = known.get(returns, Pointer(None))
         for type in (self._result, self._signature.result, *(type for _, type in self._signature.parameters)):
+            if isinstance(type, Dropped):
+                raise InputError(f"the optimiser may have removed a parameter of {name}; call it by address")
             if not isinstance(type, Integer | Float | Pointer | None):
                 raise InputError(f"{name} takes or gives a struct or the like; call it from a small library")
 
@@ -46,7 +59,7 @@ class Convention:
             elif not isinstance(type, Float) and (value is None or isinstance(value, int)):
                 if not LOWEST <= (value or 0) <= MASK:
                     raise InputError(f"{value} is too large for {self._name}; give a 64-bit integer")
-                integers.append((value or 0) & MASK)
+                integers.append(int(bool(value)) if isinstance(type, Boolean) else (value or 0) & MASK)
             else:
                 wanted = (
                     "a number" if isinstance(type, Float) else "an integer, or for a pointer str or bytes"

@@ -95,6 +95,8 @@ class Binary(Program):
         return left_out
 
     def _destination(self, path: str) -> str:
+        if path.endswith("/"):
+            raise InputError(f"{path}: that names a folder; give the name of the copy")
         with suppress(OSError):
             status = os.stat(path)
             if os.path.samestat(status, self._status):

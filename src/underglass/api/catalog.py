@@ -1,5 +1,6 @@
 """What one file calls its functions, globals and types. All addresses are link addresses."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from underglass.elf import structures as elf
 from underglass.elf.structures import Symbol
 from underglass.elf.symbols import SymbolTable, static_symbols
 from underglass.elf.versions import DT_VERSYM
+from underglass.errors import warn
 from underglass.snippets.types import Signature, Type
 from underglass.symbols.demangle import demangle
 from underglass.symbols.module import ModuleFile
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
 _OLD_VERSION = 0x8000  # VERSYM_HIDDEN: kept only for programs that were linked long ago
 _SHN_ABS = 0xFFF1
+_COPY = re.compile(r"(.+?)(?:\.(?:isra|constprop|part|lto_priv|llvm|argprom|argelim|specialized)(?:\.\d+)?)+")
 
 
 class Catalog:
@@ -76,6 +79,19 @@ class Catalog:
                     found.setdefault(spelling, []).extend(symbols)
         return found
 
+    @cached_property
+    def _copies(self) -> dict[str, list[Symbol]]:
+        found: dict[str, list[Symbol]] = {}
+        for name, symbols in self._own.items():
+            if "." in name and symbols[0].type == elf.STT_FUNC and (copy := _COPY.fullmatch(name)):
+                for spelling in {copy[1], demangle(copy[1]), demangle(copy[1], parameters=False)}:
+                    found.setdefault(spelling, []).extend(symbols)
+        return found
+
+    def copies(self, name: str) -> list[Symbol]:
+        """What the optimiser made of a function under other names, such as `parse.isra.0`."""
+        return self._copies.get(name, [])
+
     def own(self, name: str) -> list[Symbol]:
         return self._own.get(name, [])
 
@@ -115,13 +131,19 @@ class Catalog:
         return self.has_go and not self.file.frames.range_at(address)
 
     def signature(self, address: int) -> Signature | None:
-        from underglass.snippets.debug_types import convert_signature
+        from underglass.snippets.debug_types import convert_signature, is_altered
 
         function = self.info.function_at(address) if self.info else None
         if not function or function.link_address != address:
             return None
         found = self.symbolizer.symbols.at(address)
-        return convert_signature(function, found[0].name if found else "")
+        name, is_local = (found[0].name, found[0].binding == elf.STB_LOCAL) if found else ("", False)
+        if function.signature and is_altered(function, name):
+            warn(
+                f"{self.file.path}: {demangle(name) or function.name} is not called as its source says, "
+                "so its arguments and result are plain registers"
+            )
+        return convert_signature(function, name, is_local)
 
     def declared_signature(self, name: str) -> Signature | None:
         """Of a function that the file may only import."""

@@ -28,6 +28,16 @@ class _Part:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} at {self.address:#x} in {self._code.module.name}>"
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, type(self))
+            and self._code.module == other._code.module
+            and self.address == other.address
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.address)
+
     def _point(self, name: str, spots: Callable[[Snippet], Iterable[Spot]]) -> Point:
         return Point(self._code.program, f"{name} of {repr(self)[1:-1]}", spots)
 
@@ -206,12 +216,6 @@ class Function(_Part):
 
     def __repr__(self) -> str:
         return f"<Function {self.name} at {self.address:#x} in {self.module}>"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and (self._module, self.address) == (other._module, other.address)
-
-    def __hash__(self) -> int:
-        return hash(self.address)
 
     @property
     def _signature(self) -> Signature | None:

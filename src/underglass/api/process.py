@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import IO, Any
 
@@ -28,6 +28,7 @@ Stream = int | IO[Any] | None
 _PATIENCE = 0.1  # seconds for which a called function runs alone
 _RTLD_NOW, _RTLD_DLOPEN = 2, 0x8000_0000
 _LONGEST_REASON = 4096
+_STDOUT, _DEVNULL = -2, -3  # as in subprocess, which is slow to import
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")  # PEP 538
 
 
@@ -249,8 +250,9 @@ def launch(
     stderr: Stream = None,
     hold: Hold = "libraries",
 ) -> Process:
-    """Start a program, and hold it until `resume` or `wait`. Streams are files or descriptors.
+    """Start a program, and hold it until `resume` or `wait`.
 
+    Streams are files, descriptors, subprocess.DEVNULL, or for `stderr` subprocess.STDOUT.
     It is held with its start-up libraries loaded and no constructor run, or with `hold="first instruction"`
     before the dynamic linker starts. Raises an UnderglassError if it cannot be run.
     """
@@ -258,10 +260,17 @@ def launch(
         raise InputError(f"the command is {command!r}; give a list such as ['ls', '-l']")
     if hold not in ("libraries", "first instruction"):
         raise InputError(f"hold is {hold!r}; give 'libraries' or 'first instruction'")
-    streams = _descriptor(stdin, 0), _descriptor(stdout, 1), _descriptor(stderr, 2)
+    for word in command:
+        if not isinstance(word, str | bytes | os.PathLike):
+            raise InputError(f"the command holds {word!r}; give strings or paths")
     environment = environment_block(_own_environment() if env is None else env)
     directory = None if cwd is None else os.fspath(cwd)
-    return Process(Command([os.fspath(each) for each in command], environment, directory, streams), hold)
+    with ExitStack() as opened:
+        source, output = _descriptor(stdin, 0, opened), _descriptor(stdout, 1, opened)
+        streams = source, output, output if stderr == _STDOUT else _descriptor(stderr, 2, opened)
+        return Process(
+            Command([os.fsdecode(each) for each in command], environment, directory, streams), hold
+        )
 
 
 def attach(pid: int) -> Process:
@@ -273,12 +282,17 @@ def attach(pid: int) -> Process:
     return Process(pid, "first instruction")
 
 
-def _descriptor(stream: Stream, default: int) -> int:
-    if isinstance(stream, int) and stream < 0:
-        raise InputError(
-            "subprocess.PIPE and its like cannot be streams; give a file, or an end of os.pipe()"
-        )
-    return default if stream is None else stream if isinstance(stream, int) else stream.fileno()
+def _descriptor(stream: Stream, default: int, opened: ExitStack) -> int:
+    if stream is None:
+        return default
+    if stream == _DEVNULL:
+        return opened.enter_context(open(os.devnull, "r+b", buffering=0)).fileno()
+    with suppress(AttributeError, OSError, ValueError):
+        descriptor = stream if isinstance(stream, int) else stream.fileno()
+        os.fstat(descriptor)
+        return descriptor
+    name = "subprocess.PIPE" if stream == -1 else repr(stream)
+    raise InputError(f"{name} has no open descriptor for the program; give a file, or an end of os.pipe()")
 
 
 def _own_environment() -> dict[str, str]:

@@ -88,8 +88,8 @@ class Program(ABC):
         """The program, then its libraries."""
         return [Module(each.name, each.path, each.start, each.end, each.bias) for each in self._loaded()]
 
-    def _matching(self, pattern: str) -> list[loaded.Module]:
-        modules = self._loaded()
+    def _matching(self, module: str | Module) -> list[loaded.Module]:
+        modules, pattern = self._loaded(), module.path if isinstance(module, Module) else module
         found = [each for each in modules if fnmatchcase(each.name, pattern) or pattern == each.path]
         if not found:
             raise InputError(f"no module matches `{pattern}`: there is {listed(it.name for it in modules)}")
@@ -104,21 +104,41 @@ class Program(ABC):
             self._surveys[module.file] = Survey(self._routines(module.file), lambda: catalog.functions)
         return self._surveys[module.file]
 
-    def function(self, name: str, module: str = "*") -> Function:
+    def function(self, name: str, module: str | Module = "*") -> Function:
         """By symbol, or by demangled name with or without parameters. `module` is a glob, as "libc.so*".
 
         The program's own function wins over a library's. In a process, an IFUNC such as `strlen` means the
         function that it chose. Raises InputError if the name is unknown or could mean several.
         """
         modules = self._matching(module)
-        if found := self._names.find(name, modules, FUNCTION_TYPES):
-            return self._function(*found)
+        if not isinstance(name, str):
+            raise InputError(f"{name!r} is not a name: give a string, or for an address use instruction()")
+        if found := self._names.find(name, modules, FUNCTION_TYPES) or self._only_copy(name, modules):
+            home, symbol = found
+            if copies := self._names.catalog(home).copies(symbol.name):
+                warn(
+                    f"{home.path}: some calls of {name} go to {listed(it.name for it in copies)} instead; "
+                    f"functions('{symbol.name}.*') gives such copies"
+                )
+            return self._function(home, symbol)
         if name.startswith("sub_") and len(unnamed := self.functions(name, module)) == 1:
             return unnamed[0]
         spellings = (row for each in modules for row in self._names.catalog(each).spellings())
         known = (spelling for spelling, symbol in spellings if symbol.type in FUNCTION_TYPES)
         advice = suggest(name, known, "it may be inlined, stripped, or in a library that is not loaded")
         raise InputError(f"{modules[0].path}: there is no function `{name}`: {advice}")
+
+    def _only_copy(self, name: str, modules: list[loaded.Module]) -> tuple[loaded.Module, Symbol] | None:
+        """A `.part` lacks the function's first statements, so it cannot stand for it."""
+        for module in modules:
+            if copies := self._names.catalog(module).copies(name):
+                if len(copies) == 1 and ".part." not in copies[0].name:
+                    return module, copies[0]
+                raise InputError(
+                    f"{module.path}: of `{name}` the optimiser left only {listed(it.name for it in copies)}: "
+                    "give one of those names"
+                )
+        return None
 
     def _function(self, module: loaded.Module, symbol: Symbol) -> Function:
         address = module.bias + symbol.link_address
@@ -130,7 +150,7 @@ class Program(ABC):
         cause = "chose code that is in no file" if chosen else "chooses its code only when it is loaded"
         raise PatchError(f"{module.path}: `{symbol.name}` is an IFUNC that {cause}: use its call sites")
 
-    def functions(self, pattern: str = "*", module: str = "*") -> list[Function]:
+    def functions(self, pattern: str = "*", module: str | Module = "*") -> list[Function]:
         """Those with a symbol or a demangled name that matches a glob, by address. Aliases count once.
 
         One that only unwind information shows is named by its link address, as `sub_4a10`.
@@ -172,7 +192,7 @@ class Program(ABC):
         link_address = address - module.bias
         return Instruction(Code(self, module, self._survey(module).owner(link_address)), link_address)
 
-    def line(self, path: str | os.PathLike[str], line: int, module: str = "*") -> Point:
+    def line(self, path: str | os.PathLike[str], line: int, module: str | Module = "*") -> Point:
         """Where a source line starts, in every copy of it. `path` may be any last parts of the file's.
 
         Raises InputError if the debug information shows no code for it.
@@ -183,7 +203,9 @@ class Program(ABC):
                 starts = line_starts(info, self._routines(each.file), os.fspath(path), line)
                 places += [(Code(self, each, start), start) for start in starts]
         if not places:
-            raise InputError(f"{path}:{line} has no code: pick a line with a statement, and build with -g")
+            raise InputError(
+                f"{path}:{line} has no code: check the file's name, pick a statement, and build with -g"
+            )
         return Point(
             self,
             f"{path}:{line}",
@@ -192,6 +214,8 @@ class Program(ABC):
 
     def insert(self, snippet: Snippet, points: Iterable[Point], *, first: bool = False) -> Patch:
         """Put one snippet at many points, much faster than one by one. `call.tag` is the point's index."""
+        if isinstance(points, Point):
+            raise InputError(f"{points!r} is one point: give a list of them, or use its own insert()")
         return self._insert(snippet, [(point, tag) for tag, point in enumerate(points)], first)
 
     @contextmanager
@@ -227,16 +251,22 @@ class Program(ABC):
                     )
                 if not isinstance(tag, int) or tag not in _TAGS:
                     raise InputError(f"the tag {tag!r} is not a signed 32-bit integer: use a smaller one")
-                for spot in point._spots(snippet):
-                    if not (patcher := self._patcher(spot.module)):
-                        raise PatchError(
-                            f"{spot.module.path} is no longer loaded: look the function up again"
-                        )
-                    hook = self._compile(spot, compiled)
+                for spot, patcher, hook in self._hooks_at(point, snippet, compiled):
                     self._batch.steps.append(
                         Link(patch, point, (patcher, spot.where), hook, tag, first, spot.rank)
                     )
         return patch
+
+    def _hooks_at(
+        self, point: Point, snippet: Snippet, compiled: dict[Hashable, Hook]
+    ) -> Iterator[tuple[Spot, Patcher, Hook]]:
+        try:
+            for spot in point._spots(snippet):
+                if not (patcher := self._patcher(spot.module)):
+                    raise PatchError(f"{spot.module.path} is no longer loaded: look the function up again")
+                yield spot, patcher, self._compile(spot, compiled)
+        except SnippetError as error:
+            raise SnippetError(f"{error} (for {point._description})") from None
 
     def _compile(self, spot: Spot, compiled: dict[Hashable, Hook]) -> Hook:
         site = spot.site._replace(live=self._live(spot))

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 from underglass.errors import InputError, SnippetError, UnderglassError
 
@@ -22,11 +23,17 @@ def run_script(path: str, **names: object) -> dict[str, object]:
     except (SyntaxError, ValueError) as error:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise InputError(f"{path}:{line}: {cause}; give a Python script") from None
-    names.update(__name__="__main__", __file__=path)
+    sys.modules["__main__"] = script = ModuleType("__main__")
+    vars(script).update(names, __file__=path)
+    sys.argv = [path]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     with script_errors(path):
-        exec(code, names)
-    return names
+        try:
+            exec(code, vars(script))
+        except SystemExit as ending:
+            if ending.code not in (None, 0):  # else it is only the script's end, as in sys.exit(main())
+                raise
+    return vars(script)
 
 
 @contextmanager

@@ -3,11 +3,14 @@
 import re
 from functools import cached_property
 
+from underglass.dwarf import constants as dw
 from underglass.dwarf import types as dwarf
 from underglass.dwarf.declarations import Function
 from underglass.snippets.types import (
     DOUBLE,
     ArrayOf,
+    Boolean,
+    Dropped,
     Field,
     Float,
     Integer,
@@ -20,8 +23,8 @@ from underglass.snippets.types import (
 
 # The optimiser's copies of a function, which may take other arguments than its source says.
 _CLONE = re.compile(r"\.(isra|constprop|part|argprom|argelim|specialized)\b")
-_DW_AT_calling_convention = 0x36
 _DW_CC_normal = 1
+_DW_OP_piece, _DW_OP_stack_value = b"\x93", b"\x9f"
 _C_FAMILY = ("C", "C++")
 
 
@@ -66,6 +69,8 @@ def convert_type(type: dwarf.Type) -> Type | None:
     if type.encoding == "float":
         is_x87 = size == 16 and type.name == "long double"
         return Float(size) if size in (4, 8) else Opaque(str(type), size, "float" if is_x87 else None)
+    if type.encoding == "bool" and size == 1:
+        return Boolean(1, False)
     if type.encoding not in (None, "complex", "other"):
         signed = type.encoding in ("signed", "signed char")
         return Integer(size, signed) if size in (1, 2, 4, 8) else Opaque(str(type), size, "integer")
@@ -76,11 +81,31 @@ def _value(type: dwarf.Type) -> Type:
     return convert_type(type) or Opaque(str(type), 0)
 
 
-def convert_signature(function: Function, symbol: str = "") -> Signature | None:
+def is_altered(function: Function, symbol: str) -> bool:
+    """Whether the code is known not to be called as its source says."""
+    convention = function.entry.holder(dw.DW_AT_calling_convention).number(dw.DW_AT_calling_convention)
+    return bool(_CLONE.search(symbol)) or convention not in (None, _DW_CC_normal)
+
+
+def _placed_parameters(function: Function) -> set[str] | None:
+    """LLVM removes unused and constant parameters of a local function, and before version 15 never says so.
+
+    Those that it keeps have a place. None for GCC, which gives such a copy another name.
+    """
+    if (function.entry.unit.root.text(dw.DW_AT_producer) or "").startswith("GNU "):
+        return None
+    return {
+        each.name or ""
+        for each in function.entry.children(dw.DW_TAG_formal_parameter)
+        if (place := each.value(dw.DW_AT_location)) is not None
+        and not (isinstance(place, bytes) and (place[:1] == _DW_OP_piece or place[-1:] == _DW_OP_stack_value))
+    }
+
+
+def convert_signature(function: Function, symbol: str = "", is_local: bool = False) -> Signature | None:
     """None if it is unknown or does not describe the code. `symbol` is the name in the symbol table."""
     signature = function.signature
-    convention = function.entry.holder(_DW_AT_calling_convention).number(_DW_AT_calling_convention)
-    if signature is None or _CLONE.search(symbol) or convention not in (None, _DW_CC_normal):
+    if signature is None or is_altered(function, symbol):
         return None
     is_c = function.entry.unit.language in _C_FAMILY
 
@@ -90,10 +115,12 @@ def convert_signature(function: Function, symbol: str = "") -> Signature | None:
             return Opaque(str(type), type.size or 0)
         return converted
 
-    parameters = []
+    parameters, placed = [], _placed_parameters(function) if is_local else None
     for name, declared, _ in signature.parameters:
         type = passed(declared) or _value(declared)
-        if isinstance(type, Struct) and declared.is_passed_by_reference:
+        if placed is not None and (name or "") not in placed:
+            type = Dropped(name or str(declared), 0)
+        elif isinstance(type, Struct) and declared.is_passed_by_reference:
             type = Pointer(type)
         elif isinstance(type, Float) and not signature.is_prototyped:
             type = DOUBLE

@@ -10,6 +10,10 @@ class Integer(NamedTuple):
     signed: bool
 
 
+class Boolean(Integer):
+    """Compiled code counts on it holding 0 or 1 (System V x86-64 ABI, 3.1.2)."""
+
+
 class Float(NamedTuple):
     size: int  # 4 or 8
 
@@ -29,6 +33,10 @@ class Opaque(NamedTuple):
     name: str
     size: int
     passed_as: Literal["integer", "float"] | None = None  # None if the calling convention is not known
+
+
+class Dropped(Opaque):
+    """A parameter that the optimiser may have removed, which moves those after it. `name` is its own."""
 
 
 class Field(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from underglass.ir.code import Operand
 from underglass.ir.operations import FLOAT, INT, LOWEST, OPPOSITE, Width
 from underglass.snippets.compiler.context import Context, Refusal
-from underglass.snippets.types import DOUBLE, SIGNED, UNSIGNED, Float, Integer, Pointer, Type
+from underglass.snippets.types import DOUBLE, SIGNED, UNSIGNED, Boolean, Float, Integer, Pointer, Type
 
 NumberType = Integer | Float | Pointer
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
@@ -79,6 +79,8 @@ def decode(context: Context, bits: Operand, type: NumberType) -> Number:
 def encode(context: Context, number: Number, type: NumberType) -> Operand:
     if isinstance(type, Float):
         return context.value("to_bits" if type.size == 8 else "to_bits32", to_float(context, number))
+    if isinstance(type, Boolean):
+        return context.value("compare", integer(number, "the value"), 0, detail="ne")
     return decode(context, integer(number, "the value"), type).operand
 
 

@@ -20,6 +20,7 @@ from underglass.snippets.types import (
     SIGNED,
     UNSIGNED,
     ArrayOf,
+    Dropped,
     Float,
     Integer,
     Opaque,
@@ -52,6 +53,11 @@ def visible_registers(is_go: bool) -> int:
 
 
 def _scalars(type: Type, offset: int) -> Iterator[Scalar]:
+    if isinstance(type, Dropped):
+        raise Refusal(
+            f"the optimiser may have removed the parameter `{type.name}`, and moved those after it: "
+            "use call.registers, or build with -O0"
+        )
     if isinstance(type, Opaque) and not type.passed_as:
         raise Refusal(
             f"a value of the type {type.name} is in the way, so this cannot be found: use call.registers"

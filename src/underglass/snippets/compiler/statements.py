@@ -157,6 +157,8 @@ class _Body(Expressions):
         signature = context.signature()
         parameters = dict(signature.parameters) if signature else {}
         if name in parameters:
+            if context.site.kind != "entry":
+                raise Refusal(f"`{name}` is known only at the function's entry: test it there")
             return call.Arguments(context).attribute(name)
         if name in call.ATTRIBUTES:
             return call.ATTRIBUTES[name](context)
@@ -165,9 +167,10 @@ class _Body(Expressions):
         if name in _IN_EXPRESSIONS:
             return self.wrap(_IN_EXPRESSIONS[name], name)
         if name != "errno" and context.target.symbol(name) is None:
-            advice = suggest(
-                name, [*parameters, *context.target.names()], "without debug information, write args[0]"
-            )
+            advice = "local and thread-local variables cannot be named"
+            if context.site.kind == "entry":
+                advice = f"the parameters are {', '.join(parameters)}" if any(parameters) else "write args[0]"
+            advice = suggest(name, [*parameters, *context.target.names()], advice)
             raise Refusal(f"`{name}` is neither a parameter nor a global: {advice}")
         return Program(context).attribute(name)
 

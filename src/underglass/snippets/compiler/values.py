@@ -336,9 +336,8 @@ class BitField(Memory):
 
     def store(self, value: Value) -> None:
         context, mask = self.context, wrap((1 << self._bits) - 1 << self._shift)
-        new = context.value(
-            "and", context.value("shl", integer(value.number(), "the value"), self._shift), mask
-        )
+        bits = arithmetic.encode(context, value.number(), scalar(self._type, "this"))
+        new = context.value("and", context.value("shl", bits, self._shift), mask)
         whole = context.value("or", context.value("and", self._bytes(), ~mask), new)
         for index in range(self._size):
             self._byte(index)._write(Width(1), context.value("shr", whole, 8 * index))
