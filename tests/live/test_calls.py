@@ -213,3 +213,28 @@ def test_a_replacement_keeps_the_registers_that_gcc_counts_on(build):
         process.load_library(fix)
         process.replace("leaf", "fixed")
         assert process.wait() == ug.Exited(21 + 28)
+
+
+def test_replacements_stand_or_fall_with_their_batch(build):
+    program = build("""
+        KEPT int one(void) { return 1; }
+        KEPT int two(void) { return 2; }
+        KEPT int seven(void) { return 7; }
+        KEPT int both(void) { return 10 * one() + two(); }
+        int main(void) {}""")
+    with ug.launch([program]) as process:
+        with pytest.raises(ug.InputError), process.batch():
+            process.replace("one", "seven")
+            process.function("missing")
+        assert process.call("both") == 12
+        first = process.replace("one", "seven")
+        with pytest.raises(ug.PatchError, match="replaced or wrapped already"), process.batch():
+            first.remove()
+            process.replace("two", "seven")
+            process.replace("two", "one")
+        assert process.call("both") == 72
+        with process.batch():
+            first.remove()
+            process.replace("two", "seven")
+            assert process.call("both") == 72
+        assert process.call("both") == 17

@@ -50,6 +50,8 @@ WHEN_DEFINED = {
     "x = call is None": "`is`: write == or !=",
 }
 WHEN_INSERTED = {
+    "x = ug.memory.u8[call.args.n] == 'a'": "a number, not a string: for a character, write ord",
+    "call.args.n = None": "a null pointer is 0",
     "x = conut": "`conut` is not defined: did you mean count",
     "x = zzz": "for the program's own, write ug.target.zzz",
     "count += 1": "cannot assign to Python's `count`: use the .value of a ug.Variable",

@@ -272,6 +272,18 @@ def test_strings(rig, text):
     assert list(out) == [*expected, "c/p" in text, not text]
 
 
+@pytest.mark.parametrize("text", [b"", b"a"])
+def test_only_an_empty_string_is_false(rig, text):
+    out = Array(2)
+
+    @snippet
+    def hook(call):
+        out[0], out[1] = bool(ug.string(call.args[0])), (ug.string(call.args[0]) and 5) == 5
+
+    assert rig.run(hook, rig.put(text + b"\0")) == {}
+    assert list(out) == [bool(text)] * 2
+
+
 def test_a_string_with_no_end_is_a_bad_address(rig):
     @snippet
     def hook(call):

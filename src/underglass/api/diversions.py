@@ -15,11 +15,16 @@ from underglass.x86.trampoline import Hook
 
 
 class Diversion:
-    def __init__(self, name: str, function: int, replacement: int, signature: Signature | None) -> None:
+    """The word at `pointer` is given a way to call the original."""
+
+    def __init__(
+        self, name: str, function: int, replacement: int, signature: Signature | None, pointer: int | None
+    ) -> None:
         self.name = name
         self.function = function
         self.replacement = replacement
         self.signature = signature
+        self.pointer = pointer
         self.hook = Hook(replacement, diverts=True)
 
 
@@ -30,8 +35,7 @@ class DivertingTarget(CallingTarget):
         super().__init__(control, hold, host, tasks, attached)
         self._diversions: dict[int, Diversion] = {}
 
-    def divert(self, diversion: Diversion, pointer: int | None) -> None:
-        """The word at `pointer` is given a way to call the original."""
+    def divert(self, diversion: Diversion) -> None:
         point = Point(diversion.function, When.ARRIVAL)
         if not (patcher := self.patcher_at(point.address)):
             raise PatchError(f"{diversion.name} is no longer loaded; look it up again")
@@ -42,8 +46,8 @@ class DivertingTarget(CallingTarget):
             diversion.hook = Hook(self.reserve_code(len(code), patcher.module), diverts=True)
             self.write_code(diversion.hook.code, code)
         changes = patcher.prepare({point: (*patcher.hooks_at(point), diversion.hook)})
-        if pointer:
-            self.memory.write_word(pointer, changes[0].bypass(point.address))
+        if diversion.pointer:
+            self.memory.write_word(diversion.pointer, changes[0].bypass(point.address))
         patcher.commit(changes)
         self._diversions[point.address], self.is_patched = diversion, True
 
@@ -60,9 +64,11 @@ class DivertingTarget(CallingTarget):
             return kept & ~(1 << XMM0)
         return kept & ~(1 << RAX) if isinstance(result, Integer | Pointer) else kept
 
-    def undivert(self, diversion: Diversion) -> None:
-        if self._diversions.get(diversion.function) is diversion:
+    def undivert(self, diversion: Diversion) -> bool:
+        """Whether it was in place."""
+        if is_in_place := self._diversions.get(diversion.function) is diversion:
             self.take_out(diversion.function, self._diversions.pop(diversion.function).hook)
+        return is_in_place
 
     def on_unload(self, module: Module) -> None:
         super().on_unload(module)

@@ -208,7 +208,7 @@ class Process(Steered):
         return module
 
     def replace(self, function: Function | str, replacement: Function | str | int) -> Patch:
-        """Send every call of a function to another with the same prototype, from now on, even in a batch."""
+        """Send every call of a function to another with the same prototype."""
         return self._divert(function, replacement, None)
 
     def wrap(self, function: Function | str, wrapper: Function | str, original: str) -> Patch:
@@ -224,19 +224,26 @@ class Process(Steered):
             )
         return self._divert(function, wrapper, module.bias + found[1].link_address)
 
-    def _take_out(self, patch: Patch) -> None:
-        if isinstance(patch, _Replacement):
-            self._run(lambda: self._target.undivert(patch.diversion))
-        else:
-            super()._take_out(patch)
+    def _apply(self, steps: list[object]) -> None:
+        target = self._target
+        with ExitStack() as undo:
+            for step in steps:
+                if isinstance(step, Diversion):
+                    target.divert(step)
+                    undo.callback(target.undivert, step)
+                elif isinstance(step, _Replacement) and target.undivert(step.diversion):
+                    undo.callback(target.divert, step.diversion)
+            super()._apply(steps)
+            undo.pop_all()
 
     def _divert(self, function: Function | str, to: Function | str | int, pointer: int | None) -> Patch:
         name, address, signature = self._resolve(function)
         _, replacement, its_signature = self._resolve(to)
         if replacement == address:
             raise InputError(f"{name} cannot replace itself; give function(name, module) for the new one")
-        diversion = Diversion(name, address, replacement, signature or its_signature)
-        self._run(lambda: self._target.divert(diversion, pointer))
+        diversion = Diversion(name, address, replacement, signature or its_signature, pointer)
+        with self.batch():
+            self._batch.steps.append(diversion)
         return _Replacement(self, diversion)
 
 

@@ -48,7 +48,7 @@ class Module(NamedTuple):
 class _Batch(threading.local):
     def __init__(self) -> None:
         self.depth = 0
-        self.steps: list[Link | Patch] = []  # a patch here is to be removed
+        self.steps: list[object] = []  # links to add, patches to remove, and a process's diversions
 
 
 class Program(ABC):
@@ -292,7 +292,7 @@ class Program(ABC):
         with self.batch():
             self._batch.steps.append(patch)
 
-    def _apply(self, steps: list[Link | Patch]) -> None:
+    def _apply(self, steps: list[object]) -> None:
         added = [step for step in steps if isinstance(step, Link)]
         removed: set[object] = {step for step in steps if isinstance(step, Patch)}
         changes = self._chains.after(added, removed)

@@ -128,13 +128,10 @@ class Steered(Program):
 
     def _remove(self, patch: Patch) -> None:
         try:
-            self._take_out(patch)
+            super()._remove(patch)
         except ProcessError:
             if not self._has_gone():
                 raise
-
-    def _take_out(self, patch: Patch) -> None:
-        super()._remove(patch)
 
     # Working with the supervisor
 

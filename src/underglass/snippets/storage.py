@@ -54,7 +54,7 @@ class Storage:
             if state._owner is not None:
                 raise SnippetError(
                     f"the {type(state).__name__} `{state.name}` is in use by another process or file: "
-                    "close that one first, or make a separate object for each"
+                    "wait for that one or detach from it first, or make a separate object for each"
                 )
             more = state._stride * (self._lanes - 1 if isinstance(state, Tally) else 0)
             memory, address = self._allocate(state._stride + more)

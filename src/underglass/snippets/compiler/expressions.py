@@ -157,9 +157,9 @@ class Expressions(ABC):
     def _first_deciding(self, operands: list[ast.expr], decides: bool) -> Value:
         merge = Merge(self.context)
         for operand in operands[:-1]:
-            number, go_on = self.number(operand), self.context.label()
-            arithmetic.jump_if(self.context, number, "ne", Number(0), not decides, go_on)
-            merge.arrive(number)
+            value, go_on = self.evaluate(operand).loaded(), self.context.label()
+            arithmetic.jump_if(self.context, value.truth(), "ne", Number(0), not decides, go_on)
+            merge.arrive(value.number())
             self.context.place(go_on)
         merge.arrive(self.number(operands[-1]))
         return Computed(self.context, merge.join())
@@ -221,12 +221,7 @@ class Expressions(ABC):
                 if isinstance(value, Known):
                     self._jump_when(bool(value.value) == wanted, label)
                     return
-                number = (
-                    Number(context.value("sub", 1, value.equals(Known(context, ""))))
-                    if isinstance(value, Text)
-                    else value.number()
-                )
-                arithmetic.jump_if(context, number, "ne", Number(0), wanted, label)
+                arithmetic.jump_if(context, value.truth(), "ne", Number(0), wanted, label)
 
     def _jump_when(self, jumps: bool, label: int) -> None:
         if jumps:

@@ -122,7 +122,7 @@ def _extreme(name: str) -> Callable[..., Number]:
 
 
 def _bool(context: Context, value: Value, /) -> Number:
-    operand, type = value.number()
+    operand, type = value.truth()
     if isinstance(type, Float):
         return Number(context.value("fcompare", operand, 0.0, detail="ne"))
     return Number(context.value("compare", operand, 0, detail="ne"))

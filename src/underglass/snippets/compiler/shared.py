@@ -30,7 +30,7 @@ class Word(Place):
     def __init__(self, context: Context, address: Callable[[], Operand], type: NumberType) -> None:
         super().__init__(context)
         self._address = address  # asked for late, to hold a register briefly
-        self._type = type
+        self._type: NumberType = type
 
     def number(self) -> Number:
         bits = self.context.value("load", self._address(), 0, detail=WORD)

@@ -23,6 +23,10 @@ from underglass.snippets.types import (
 )
 
 _USE_CAST = 'give it a type with ug.cast("struct name *", value), or read ug.memory.i64[address]'
+_INSTEAD: dict[type, str] = {
+    str: "for a character, write ord(); for text, use ug.emit and format it in Python",
+    type(None): "a null pointer is 0",
+}
 
 
 class Value:
@@ -40,6 +44,10 @@ class Value:
         if loaded is self:
             raise Refusal(f"{self.what} is not a number")
         return loaded.number()
+
+    def truth(self) -> Number:
+        """Zero if it is false."""
+        return self.number()
 
     def attribute(self, name: str) -> "Value":
         raise Refusal(f"{self.what} has no attribute `{name}` in a snippet")
@@ -91,9 +99,7 @@ class Known(Value):
         if isinstance(self.value, float):
             return Number(float(self.value), DOUBLE)
         if not isinstance(self.value, int):
-            advice = (
-                "for a character, write ord()" if isinstance(self.value, str) else "use an int or a float"
-            )
+            advice = _INSTEAD.get(type(self.value), "use an int or a float")
             raise Refusal(f"{self.what} is not a number: {advice}")
         if not LOWEST <= self.value <= MASK:
             raise Refusal("this constant does not fit 64 bits: mask it, or write it as a float")
@@ -176,11 +182,21 @@ class Computed(Value):
         return self.text().contains(member)
 
 
+class Narrow(Computed):
+    """Declared with too few bits for an address."""
+
+    def text(self) -> "Text":
+        raise Refusal("this is a number, not a string: for a character, write ord('a')")
+
+
 class Place(Value):
     """Holds a number. Anything but assignment acts on what it holds."""
 
+    _type: Type = SIGNED
+
     def loaded(self) -> Value:
-        return Computed(self.context, self.number())
+        is_narrow = isinstance(self._type, Integer) and self._type.size < 8
+        return (Narrow if is_narrow else Computed)(self.context, self.number())
 
     def attribute(self, name: str) -> Value:
         return self.loaded().attribute(name)
@@ -201,7 +217,7 @@ class Register(Place):
     def __init__(self, context: Context, register: int, type: NumberType) -> None:
         super().__init__(context)
         self._register = register
-        self._type = type
+        self._type: NumberType = type
 
     def number(self) -> Number:
         return arithmetic.decode(self.context, self.context.value("get", detail=self._register), self._type)
@@ -363,6 +379,9 @@ class Text(Value):
 
     def text(self) -> "Text":
         return self
+
+    def truth(self) -> Number:
+        return Number(self.context.value("sub", 1, self.equals(Known(self.context, ""))))
 
     def _test(self, helper: str, data: bytes) -> Operand:
         part = self.context.value("data", detail=data)
