@@ -37,3 +37,8 @@ class UnderglassWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, UnderglassWarning, stacklevel=2)
+
+
+def printable(text: str) -> str:
+    """For a terminal. A name that comes from a target may hold anything."""
+    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)

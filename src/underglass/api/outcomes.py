@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+from underglass.errors import printable
+
 
 class Exited(NamedTuple):
     """The process has ended. `status` is its exit status, or minus the signal that killed it."""
@@ -24,7 +26,7 @@ class Frame(NamedTuple):
     def __str__(self) -> str:
         place = f"{os.path.normpath(self.path)}:{self.line}" if self.path and self.line else self.module
         text = f"{self.function or hex(self.address)} ({place or 'in no file'})"
-        return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+        return printable(text)
 
 
 class Stopped:

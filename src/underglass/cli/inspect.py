@@ -10,12 +10,11 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 from typing import Any, NoReturn
 
-from underglass.analysis.calls.names import printable
 from underglass.analysis.inspection.bindings import Snapshot
 from underglass.analysis.inspection.contents import Contents, Filter
 from underglass.elf.file import ElfFile
 from underglass.elf.structures import ET_DYN, ET_EXEC
-from underglass.errors import ElfError, InputError, warn
+from underglass.errors import ElfError, InputError, printable, warn
 from underglass.symbols.demangle import demangle
 from underglass.symbols.module import Module, ModuleFile
 

@@ -1,5 +1,6 @@
 """Chooses a command, and turns expected failures and warnings into single lines."""
 
+import errno
 import gc
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 import warnings
 from importlib import import_module
 
-from underglass.errors import InputError, UnderglassError, UnderglassWarning
+from underglass.errors import InputError, UnderglassError, UnderglassWarning, printable
 
 # Each is a module of this package with `main(arguments: list[str]) -> int`.
 COMMANDS = {
@@ -20,6 +21,7 @@ COMMANDS = {
     "cache": "show or clear what is kept to make later runs faster",
 }
 FAILED = 1
+_WRITE_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main() -> int:
@@ -33,17 +35,22 @@ def ltrace() -> int:
 def run(arguments: list[str]) -> int:
     warnings.simplefilter("default", UnderglassWarning)
     warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     try:
         status = _dispatch(arguments)
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
         return status
     except UnderglassError as error:
         _say(str(error))
         return FAILED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in _WRITE_FAILURES:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try again
+        if error.errno == errno.EPIPE:
+            return 128 + signal.SIGPIPE
+        _say(f"cannot write the output: {error.strerror}; send it elsewhere")
+        return FAILED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 
@@ -70,7 +77,5 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _say(message: str) -> None:
-    """Names in a message may come from a target, so control characters are spelled out."""
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
     if sys.stderr:
-        print(f"underglass: {text}", file=sys.stderr)
+        print(f"underglass: {printable(message)}", file=sys.stderr)

@@ -22,8 +22,7 @@ def end_as(status: int) -> int:
         return status
     import resource
 
-    if sys.stdout:
-        sys.stdout.flush()
+    sys.stdout.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the core file is the target's
     if -status in signal.valid_signals() - {signal.SIGKILL}:
         signal.signal(-status, signal.SIG_DFL)

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from functools import cache
 from getopt import GetoptError, gnu_getopt  # argparse would add a tenth to a run
 
-from underglass.analysis.calls.names import printable
 from underglass.dwarf.info import Frame
 from underglass.elf.file import ElfFile
-from underglass.errors import InputError, warn
+from underglass.errors import InputError, printable, warn
 from underglass.symbols.debug_files import DEBUG_DIRECTORIES
 from underglass.symbols.demangle import demangle
 from underglass.symbols.symbolizer import Symbolizer

@@ -201,7 +201,7 @@ static PyMethodDef methods[] = {
     {"map_shared", map_shared, METH_VARARGS, NULL},
     {"wake_futex", wake_futex, METH_VARARGS, NULL},
     {"discard", discard, METH_O, NULL},
-    {NULL},
+    {0},
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};

@@ -24,6 +24,12 @@ class LiveTarget(PatchedTarget):
         while (place := self.place_at(pc := task.registers.pc)) and place.is_jump and pc not in followed:
             followed.add(pc)
             task.jump(trampoline.jump_destination(pc, self.memory.read(pc, trampoline.JUMP_SIZE)))
+        if (
+            place and place.after_hook
+        ):  # or a copy of this address would outlast the hook, and mislead `defer`
+            self.memory.write_word(task.registers.sp - 8, 0)
+            task.jump(pc + len(trampoline.CLEAR_RETURN_ADDRESS))
+            place = self.place_at(task.registers.pc)
         registers = task.registers
         restarts = registers.may_restart
         if patcher := self.patcher_at(registers.pc):
@@ -56,8 +62,6 @@ class LiveTarget(PatchedTarget):
             registers = task.registers.copy()
             registers.rax = self.memory.read_word(registers.sp)
             task.registers = registers
-        if place.after_hook:
-            self.memory.write_word(task.registers.sp - 8, 0)
         task.jump(place.original, place.stack)
         return True
 

@@ -79,6 +79,9 @@ def run(
     task.mask = mask
     task.registers = registers
     task.signal = pending
+    memory.write(
+        moved.sp, bytes(len(stack))
+    )  # it may hold a hook's return address, of which no copy may stay
     for number in postponed:
         os.kill(task.pid, number)
     if first is None or result is None:

@@ -18,6 +18,7 @@ from underglass.x86.registers import SYSTEM_CALLS
 
 _MAP_FIXED_NOREPLACE = 0x100000
 _MREMAP_MAYMOVE = 1
+_MFD_CLOEXEC = 1  # some builds of Python lack it
 _HEAP_STEP = 1 << 18
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 READ_EXECUTE = mmap.PROT_READ | mmap.PROT_EXEC
@@ -167,7 +168,7 @@ class Space:
 
     def _open_shared_file(self) -> int:
         self.pause()  # no thread may see the descriptor
-        theirs = self.system_call("memfd_create", self._stub + len(states.STUB), os.MFD_CLOEXEC)
+        theirs = self.system_call("memfd_create", self._stub + len(states.STUB), _MFD_CLOEXEC)
         try:
             self._shared_end = self.system_call("mmap", 0, PAGE_SIZE, READ_WRITE, mmap.MAP_SHARED, theirs, 0)
             return os.open(f"/proc/{self._worker().tid}/fd/{theirs}", os.O_RDWR)

@@ -159,7 +159,7 @@ class Supervisor:
             unsettled = [
                 task
                 for task in target.tasks
-                if not task.in_vfork and (task.inside_system_call or not task.stopped)
+                if not task.in_vfork and (task.inside_system_call or task.owes_stop or not task.stopped)
             ]
             if not unsettled:
                 return
@@ -194,7 +194,7 @@ class Supervisor:
                 call = ptrace.system_call(task.tid)
                 task.inside_system_call = call.entering
                 target.on_system_call(task, call)
-                if task.interrupted:  # this stop took the place of the one in which a call is mended
+                if task.owes_stop:
                     task.interrupt()
             else:
                 target.signalled(task)

@@ -124,6 +124,7 @@ class Target(Space):
             (task.signal, mask), task.deferred = task.deferred, None
             task.mask = mask
             task.registers = injection.leave_gate(task.registers, self.memory.read)
+            self.memory.write_word(task.registers.sp + 8, 0)  # the gate's copy of the return address
         elif self.serve(task):
             return
         else:

@@ -42,6 +42,11 @@ class Task:
         return self.event == ptrace.EVENT_STOP and self.stop_signal != signal.SIGTRAP
 
     @property
+    def owes_stop(self) -> bool:
+        """Its stop for a system call took the place of the one that we asked for, where calls are mended."""
+        return self.interrupted and self.stop_signal == ptrace.SYSCALL_STOP
+
+    @property
     def registers(self) -> Registers:
         """Assign a changed copy to change them."""
         if self._registers is None:

@@ -218,7 +218,7 @@ static PyObject *slot_uses(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyMethodDef methods[] = {
     {"references", references, METH_VARARGS, NULL},
     {"slot_uses", slot_uses, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_scan", .m_methods = methods};

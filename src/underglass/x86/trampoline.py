@@ -15,6 +15,7 @@ from underglass.x86.flow import Flow, Sweep
 
 JUMP_SIZE, SHORT_JUMP_SIZE = 5, 2
 TRAP = b"\xcc"
+CLEAR_RETURN_ADDRESS = bytes.fromhex("48c74424f8 00000000")  # mov qword [rsp-8],0
 REACH = 2**31 - 2**24  # of a 32-bit displacement, with a margin
 _INT32 = struct.Struct("<i")
 
@@ -133,10 +134,8 @@ class Trampoline:
                 self._put(code, Place(original, stack, exact, False, slot, (hook, back - len(self.code))))
             self._put_relative(b"\xe8", hook.code, Place(original, depth + 8, exact, False, slot, (hook, 5)))
             exact = exact and hook.repeatable
-            # mov qword [rsp-8],0. With no stale copies of it, a search of the stack finds the live one.
-            self._put(
-                b"\x48\xc7\x44\x24\xf8\0\0\0\0", Place(original, depth + 8, exact, False, slot, None, True)
-            )
+            # With no stale copies of the return address, a search of the stack finds the live one.
+            self._put(CLEAR_RETURN_ADDRESS, Place(original, depth + 8, exact, False, slot, None, True))
             steps = [(b"\x48\xc7\x04\x24", depth + 8)]  # mov qword [rsp],word
         self._put(
             b"\x48\x8d\xa4\x24" + _INT32.pack(depth + 8), Place(original, depth + 8, exact, False, slot)

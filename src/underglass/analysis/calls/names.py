@@ -11,8 +11,3 @@ def spellings(name: str) -> list[str]:
 
 def readable(name: str) -> str:
     return demangle(name, parameters=False)
-
-
-def printable(text: str) -> str:
-    """A name comes from the target, and may hold anything."""
-    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)

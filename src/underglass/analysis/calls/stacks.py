@@ -5,8 +5,8 @@ import os
 import struct
 from collections.abc import Callable
 
-from underglass.analysis.calls.names import printable, readable
-from underglass.errors import UnderglassError, warn
+from underglass.analysis.calls.names import readable
+from underglass.errors import UnderglassError, printable, warn
 from underglass.process.space import Space
 from underglass.process.task import Task
 from underglass.symbols.module import Module, ModuleFile

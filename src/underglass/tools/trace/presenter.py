@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from underglass.analysis.calls.functions import Function, Module
 from underglass.analysis.calls.journal import Heading, Output
-from underglass.analysis.calls.names import printable, readable
+from underglass.analysis.calls.names import readable
 from underglass.analysis.calls.types import Prototype
+from underglass.errors import printable
 from underglass.tools.trace.prototypes.library import PrototypeLibrary
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from underglass.analysis.calls.journal import Total
-from underglass.analysis.calls.names import printable
+from underglass.errors import printable
 
 _RULE = "------ ----------- ----------- --------- --------------------"
 

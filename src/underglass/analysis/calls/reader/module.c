@@ -209,7 +209,7 @@ static PyMethodDef reader_methods[] = {
     {"read", (PyCFunction)Reader_read, METH_VARARGS, NULL},
     {"finish", (PyCFunction)Reader_finish, METH_NOARGS, NULL},
     {"total", (PyCFunction)Reader_total, METH_O, NULL},
-    {NULL},
+    {0},
 };
 
 static PyTypeObject reader_type = {
@@ -224,7 +224,7 @@ static PyTypeObject reader_type = {
 static PyMethodDef methods[] = {
     {"ticks", ticks, METH_NOARGS, NULL},
     {"capture", capture, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_reader", .m_methods = methods};
