@@ -190,30 +190,32 @@ def test_handlers_see_only_the_programs_own_addresses(compile_c, trace):
     assert (run.status, strays, run.counts()) == (0, 0, {"labs": calls, "abs": ticks})
 
 
-def test_signals_in_hooks_at_many_stack_depths_leave_nothing_behind(compile_c, cli):
-    """What one hook left on the stack lies, later, inside the frame of another."""
+def test_signals_in_hooks_leave_no_trampoline_address_on_the_stack(compile_c, trace):
+    """A later hook's frame could cover such a copy, which would then pass for its return address."""
     program = compile_c(
         PRELUDE
-        + """volatile long ticks; void on(int number) { ticks++; }
-        __attribute__((noipa))
-        long at_depth(long n) { char *volatile room = alloca(n % 24 * 16); return labs(-n); }
+        + """#include <ucontext.h>
+        volatile long ticks, copies; unsigned long arena;
+        void on(int number, siginfo_t *information, void *context) {
+            unsigned long *stack = (unsigned long *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RSP];
+            for (int index = 1; index < 100; index++) copies += stack[-index] - arena < 1 << 18;
+            ticks++;
+        }
         int main(void) {
-            sigset_t blocked; stack_t elsewhere = {malloc(1 << 16), 0, 1 << 16};
-            sigaltstack(&elsewhere, 0);
-            sigaction(SIGALRM, &(struct sigaction){.sa_handler = on, .sa_flags = SA_ONSTACK}, 0);
-            at_depth(0); ualarm(1000, 1000);
-            for (long n = 0; ticks < 600; n++) {
-                if (at_depth(n * 7) != n * 7) return 1;
-                if (n % 100000 == 0) sigprocmask(0, 0, &blocked);
-                if (sigismember(&blocked, SIGALRM)) return 2;
+            char line[512]; stack_t elsewhere = {malloc(1 << 16), 0, 1 << 16};
+            long total = labs(0);
+            for (FILE *maps = fopen("/proc/self/maps", "r"); fgets(line, sizeof line, maps);) {
+                if (!arena && strstr(line, "r-xp 00000000")) arena = strtoul(line, 0, 16);
             }
+            sigaltstack(&elsewhere, 0);
+            struct sigaction action = {.sa_sigaction = on, .sa_flags = SA_ONSTACK | SA_SIGINFO};
+            sigaction(SIGALRM, &action, 0);
+            for (ualarm(2000, 2000); ticks < 100;) total += labs(1);
+            return !arena || !total ? 2 : copies > 0;
         }""",
         "-O1 -fno-builtin",
     )
-    assert [cli("trace", "-o", os.devnull, *options, program).returncode for options in ([], ["-c"])] == [
-        0,
-        0,
-    ]
+    assert trace("-c", program).status == 0
 
 
 def test_program_gets_on_under_a_timer_that_is_faster_than_the_tracer(compile_c, trace):
