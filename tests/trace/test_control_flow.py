@@ -210,7 +210,7 @@ def test_signals_in_hooks_leave_no_trampoline_address_on_the_stack(compile_c, tr
             sigaltstack(&elsewhere, 0);
             struct sigaction action = {.sa_sigaction = on, .sa_flags = SA_ONSTACK | SA_SIGINFO};
             sigaction(SIGALRM, &action, 0);
-            for (ualarm(2000, 2000); ticks < 100;) total += labs(1);
+            for (ualarm(2000, 2000); ticks < 100;) total += labs(ticks);
             return !arena || !total ? 2 : copies > 0;
         }""",
         "-O1 -fno-builtin",
