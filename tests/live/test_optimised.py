@@ -1,5 +1,7 @@
 """What optimisers do to functions must not give a snippet wrong values, or lose calls in silence."""
 
+import subprocess
+
 import pytest
 
 import underglass as ug
@@ -74,3 +76,12 @@ def test_a_bool_is_only_ever_given_0_or_1(build):
         assert process.call("widen", 256) == 1
         process.function("never").exit.insert(change)
         assert process.wait() == ug.Exited(111)
+
+
+@pytest.mark.parametrize("level", ["0", "2"])
+def test_a_rust_parameter_of_no_size_takes_no_register(need, tmp_path, level):
+    (tmp_path / "unit.rs").write_text("""
+        #[inline(never)] fn after(_nothing: (), n: usize) -> usize { n * 3 }
+        fn main() { println!("{}", after((), std::env::args().count() + 4)); }""")
+    subprocess.run([need("rustc"), "-g", f"-Copt-level={level}", "unit.rs"], cwd=tmp_path, check=True)
+    assert values(tmp_path / "unit", "unit::after", "n") == [5]

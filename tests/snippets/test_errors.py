@@ -216,5 +216,6 @@ def test_misuse(action, message):
 def test_an_unknown_name_in_a_condition_suggests_a_parameter():
     assert (
         refusal(stop_if("pont > 1"))
-        == "`pont > 1`: `pont` is neither a parameter nor a global: did you mean point or printf?"
+        == "`pont > 1`: `pont` is no parameter or global, and locals and thread-locals cannot be named: "
+        "did you mean point or printf?"
     )

@@ -118,7 +118,7 @@ def convert_signature(function: Function, symbol: str = "", is_local: bool = Fal
     parameters, placed = [], _placed_parameters(function) if is_local else None
     for name, declared, _ in signature.parameters:
         type = passed(declared) or _value(declared)
-        if placed is not None and (name or "") not in placed:
+        if placed is not None and (name or "") not in placed and declared.size != 0:
             type = Dropped(name or str(declared), 0)
         elif isinstance(type, Struct) and declared.is_passed_by_reference:
             type = Pointer(type)

@@ -72,7 +72,7 @@ def _scalars(type: Type, offset: int) -> Iterator[Scalar]:
     elif isinstance(type, ArrayOf):
         for index in range(type.length or 0):
             yield from _scalars(type.element, offset + index * size_of(type.element))
-    else:
+    elif size_of(type):  # Rust's () takes no register
         is_float = isinstance(type, Float) or (isinstance(type, Opaque) and type.passed_as == "float")
         yield Scalar(offset, size_of(type), is_float)
 

@@ -167,11 +167,12 @@ class _Body(Expressions):
         if name in _IN_EXPRESSIONS:
             return self.wrap(_IN_EXPRESSIONS[name], name)
         if name != "errno" and context.target.symbol(name) is None:
-            advice = "local and thread-local variables cannot be named"
+            advice = "use `registers`"
             if context.site.kind == "entry":
                 advice = f"the parameters are {', '.join(parameters)}" if any(parameters) else "write args[0]"
             advice = suggest(name, [*parameters, *context.target.names()], advice)
-            raise Refusal(f"`{name}` is neither a parameter nor a global: {advice}")
+            cause = "is no parameter or global, and locals and thread-locals cannot be named"
+            raise Refusal(f"`{name}` {cause}: {advice}")
         return Program(context).attribute(name)
 
     def _assign_local(self, name: str, value: Value) -> None:
