@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from operator import itemgetter
 
+from underglass.api.bell import Bell
 from underglass.errors import warn
 from underglass.process.rings import RING_OFFSET, Ring
 from underglass.snippets import events
@@ -25,21 +26,23 @@ class Deliveries:
         self._failed = failed
         self._rings: list[Ring] = []
         self._early: list[_Event] = []  # read, but what led to them may not have been
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = Bell()
+        self._is_urgent = False
         self._thread: threading.Thread | None = None
         self._wanted = self._done = 0  # flushes
         self._closed = False
 
     def add(self, ring: Ring) -> None:
-        with self._changed:
+        with self._lock:
             self._rings.append(ring)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="underglass events", daemon=True)
                 self._thread.start()
 
     def wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        self._is_urgent = True
+        self._changed.ring()
 
     @property
     def in_callback(self) -> bool:
@@ -47,27 +50,26 @@ class Deliveries:
 
     def flush(self, last: bool = False) -> None:
         """Return when all that has been emitted is delivered. A callback cannot wait for that."""
-        with self._changed:
+        with self._lock:
             if not self._closed:
                 self._wanted += 1
             self._closed |= last
-            self._changed.notify_all()
-            wanted = self._wanted
-            if self._thread and not self.in_callback:
-                self._changed.wait_for(lambda: self._done >= wanted)
+            wanted, thread = self._wanted, self._thread
+        self.wake()
+        if thread and not self.in_callback:
+            self._changed.wait_for(lambda: self._done >= wanted)
 
     def _run(self) -> None:
         nap, closed = _SHORTEST_NAP, False
         while not closed:
-            with self._changed:
-                wanted, closed = self._wanted, self._closed
+            with self._lock:
+                wanted, closed, self._is_urgent = self._wanted, self._closed, False
             count = self._deliver()
             nap = _SHORTEST_NAP if count else min(2 * nap, _LONGEST_NAP)
-            with self._changed:
-                self._done = wanted
-                self._changed.notify_all()
-                if not count and self._wanted == wanted and not closed:
-                    self._changed.wait(nap)
+            self._done = wanted
+            self._changed.ring()
+            if not count and not closed:
+                self._changed.wait_for(lambda: self._is_urgent, nap)
 
     def _deliver(self) -> int:
         """Whatever led to an event of the first reading is in the rings by the second."""
@@ -86,7 +88,7 @@ class Deliveries:
         return len(due)
 
     def _read(self) -> list[_Event]:
-        with self._changed:
+        with self._lock:
             self._rings = [ring for ring in self._rings if not (ring.retired and ring.is_empty)]
             rings = [ring for ring in self._rings if not ring.is_empty]
         return [event for ring in rings for event in _empty(ring)]

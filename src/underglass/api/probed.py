@@ -1,12 +1,12 @@
 """An address space that takes snippets. Everything here runs on the supervisor's thread."""
 
 import signal
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Literal
 
+from underglass.api.bell import Bell
 from underglass.api.deliveries import Deliveries
 from underglass.api.lanes import Lanes
 from underglass.api.outcomes import Stopped
@@ -43,15 +43,14 @@ class Control:
         self.stacks = stacks
         self.library = library
         self.deliveries = Deliveries(self.fail)
-        self.changed = threading.Condition()
+        self.changed = Bell()
         self.kept = False  # held for the user
         self.stops: deque[Stopped] = deque()  # that `wait` has yet to give
         self.failure: BaseException | None = None  # the first of a callback's that is not reported yet
         self.listeners: list[Callable[[Module], None]] = []
 
     def wake(self) -> None:
-        with self.changed:
-            self.changed.notify_all()
+        self.changed.ring()
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error

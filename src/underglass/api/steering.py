@@ -58,7 +58,8 @@ class Steered(Program):
         self._announcing: loaded.Module | None = None
         self._chosen: dict[tuple[loaded.Module | None, int], int] = {}
         self._calling = threading.Lock()
-        self._waiters = 0
+        self._waiters: set[int] = set()  # threads
+        self._waiters_lock = threading.Lock()
         self._last_stop: Stopped | None = None
         self._status: int | None = None
         self._supervisor = Supervisor(subject, self._make_target, changed=control.wake)
@@ -161,8 +162,7 @@ class Steered(Program):
         return self._supervisor.call(checked)
 
     def _await(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        with self._control.changed:
-            return bool(self._control.changed.wait_for(lambda: condition() or self._is_over, timeout))
+        return self._control.changed.wait_for(lambda: condition() or self._is_over, timeout)
 
     def _refuse_in_listener(self, what: str) -> None:
         if self._is_serving:
@@ -217,10 +217,10 @@ class Steered(Program):
         stopped = stopped or self._run(partial(report, True))
         if stopped is None:
             raise ProcessError(f"process {self.pid} is waiting for a child of vfork; try again later")
-        with control.changed:
+        with self._waiters_lock:
             if self._waiters and not control.stops:
                 control.stops.append(stopped)
-                control.changed.notify_all()
+                control.wake()
         return stopped
 
     def wait(self, timeout: float | None = None) -> Exited | Stopped:
@@ -229,18 +229,17 @@ class Steered(Program):
         Raises what a callback raised, or TimeoutError after `timeout` seconds; the process then runs on.
         """
         self._refuse_in_listener("wait")
-        control = self._control
-        with control.changed:
-            self._waiters += 1
+        control, waiter = self._control, threading.get_ident()
         try:
+            self._waiters.add(waiter)
             self._raise_failure()
             with suppress(ProcessError):
                 self.resume()
             if not self._await(lambda: control.stops or control.failure, timeout):
                 raise TimeoutError(f"process {self.pid} is still running after {timeout} s")
         finally:
-            with control.changed:
-                self._waiters -= 1
+            with self._waiters_lock:
+                self._waiters.discard(waiter)
         self._raise_failure()
         if control.stops and not self._is_over:
             control.deliveries.flush()
