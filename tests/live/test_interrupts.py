@@ -3,7 +3,7 @@
 import sys
 from itertools import count
 
-from underglass.api.bell import Bell
+from underglass.process.bell import Bell
 
 
 def test_a_wait_can_be_interrupted_at_any_moment():

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from operator import itemgetter
 
-from underglass.api.bell import Bell
 from underglass.errors import warn
+from underglass.process.bell import Bell
 from underglass.process.rings import RING_OFFSET, Ring
 from underglass.snippets import events
 from underglass.snippets.layouts import EVENT_RECORD

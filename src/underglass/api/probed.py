@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Literal
 
-from underglass.api.bell import Bell
 from underglass.api.deliveries import Deliveries
 from underglass.api.lanes import Lanes
 from underglass.api.outcomes import Stopped
@@ -18,6 +17,7 @@ from underglass.linux.proc import Memory
 from underglass.linux.signals import Signal
 from underglass.patch.live import LOADER_NOTICE, Library, LiveTarget
 from underglass.patch.patcher import Point, When
+from underglass.process.bell import Bell
 from underglass.process.rings import Ring
 from underglass.process.space import Host
 from underglass.process.task import Task

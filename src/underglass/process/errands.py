@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from underglass.linux import _native
+from underglass.process.bell import Bell
 
 Result = TypeVar("Result")
 _RETRY_SECONDS = 0.002
@@ -28,26 +29,27 @@ class Errands:
         """Any thread may call this. Raises ProcessLookupError if the serving thread has ended."""
         if threading.current_thread() is self._thread:
             return function()
-        taken, done = threading.Event(), threading.Event()
+        bell, taken = Bell(), False
         results: list[Result] = []
-        errors: list[Exception] = []
+        errors: list[BaseException] = []
 
         def errand() -> None:
-            taken.set()
+            nonlocal taken
+            taken = True
             try:
                 results.append(function())
-            except Exception as error:
+            except BaseException as error:
                 errors.append(error)
             finally:
-                done.set()
+                bell.ring()
 
         self.waiting.append(errand)
-        while not (taken.is_set() or self._finished.is_set()):  # a signal just before the wait is lost
+        while not (taken or self._finished.is_set()):  # a signal just before the wait is lost
             with suppress(ProcessLookupError):
                 _native.tgkill(os.getpid(), self._thread.native_id or 0, _native.WAKE_SIGNAL)
-            taken.wait(_RETRY_SECONDS)
-        if taken.is_set():
-            done.wait()
+            bell.wait_for(lambda: taken, _RETRY_SECONDS)
+        if taken:
+            bell.wait_for(lambda: results or errors)
         if not results:
             raise errors[0] if errors else ProcessLookupError
         return results[0]
