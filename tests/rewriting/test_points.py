@@ -48,7 +48,8 @@ def plain(compile_c):
 
 @pytest.fixture
 def tails(compile_c):
-    return ug.Binary(compile_c(TAILS, "-g -O2", compiler="gcc"))
+    """Its functions are exported, so their callers are not all known."""
+    return ug.Binary(compile_c(TAILS, "-g -O2 -rdynamic", compiler="gcc"))
 
 
 @ug.snippet
@@ -90,6 +91,29 @@ def test_a_result_that_cannot_be_seen_is_refused_but_the_exit_is_counted(tails, 
     with pytest.raises(ug.UnderglassError, match=f"{name} at .* jump to {callee}.*`after`"):
         tails.function(name).exit.insert(add_thousand)
     assert count_at(tails, [tails.function(name).exit]) == ("7 24 100 6 1 12 8\n", [1])
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -g -fno-plt", "-Os -fno-pie -no-pie"])
+def test_an_exit_by_a_jump_to_a_library_is_seen_where_the_callers_go_on(compile_c, run_rewritten, flags):
+    source = r"""
+        #include <stdio.h>
+        #include <stdlib.h>
+        #define WORK __attribute__((noipa))
+        WORK long parse_number(const char *text) { return *text ? strtol(text, 0, 10) : 5; }
+        WORK long parse_field(const char *text) { return *text == '#' ? labs(7) : parse_number(text + 1); }
+        WORK long either(const char *text) { return *text == '!' ? strtol("9", 0, 10) : parse_number(text); }
+        WORK long kept(const char *text) { return strtol(text, 0, 10); }
+        long (*volatile pointer)(const char *) = kept;
+        int main(void) {
+            printf("%ld %ld %ld ", parse_number("12"), parse_number(""), parse_field(" 3"));
+            printf("%ld %ld %ld %ld\n", parse_field("#"), either("!"), either("4"), pointer("6"));
+        }"""
+    binary = ug.Binary(compile_c(source, flags, compiler="gcc"))
+    for function in binary.functions("parse_*"):
+        function.exit.insert(add_thousand)
+    with pytest.raises(ug.UnderglassError, match=r"kept at .* jump to strtol"):
+        binary.function("kept").exit.insert(add_thousand)
+    assert run_rewritten(binary)[0] == "1012 1005 2003 1007 9 1004 6\n"
 
 
 def test_an_exit_that_reads_the_program_waits_or_says_that_it_cannot(tails, run_rewritten):

@@ -58,4 +58,4 @@ def test_searches_find_a_reference_at_any_offset(before, after):
     call = b"\x90" * before + bytes.fromhex("ff15 00100000") + b"\x90" * after  # call [rip+0x1000]
     assert _scan.slot_uses(memoryview(call), 0, 0, 0x2000) == [(before + 6, 0x15, before + 0x1006)]
     jump = b"\x90" * before + bytes.fromhex("e9 fbffffff") + b"\x90" * after  # jmp to itself
-    assert _scan.references(jump, ((0, 0, len(jump), True),), 0, len(jump), False).index(1) == before
+    assert _scan.references(jump, ((0, 0, len(jump), True),), 0, len(jump), False, True).index(1) == before

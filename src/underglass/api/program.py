@@ -19,6 +19,7 @@ from underglass.api.spots import Code, Rank, Spot
 from underglass.elf import structures as elf
 from underglass.elf.structures import Symbol
 from underglass.errors import InputError, PatchError, SnippetError, warn
+from underglass.patch.callers import Callers
 from underglass.patch.graph import is_function
 from underglass.patch.patcher import Patcher, When
 from underglass.patch.routines import Routines
@@ -61,6 +62,7 @@ class Program(ABC):
         self._placed = Placed(self._place)
         self._batch = _Batch()
         self._relays = Relays(by_thread=is_live)
+        self._callers: dict[loaded.ModuleFile, Callers] = {}
         self._surveys: dict[loaded.ModuleFile, Survey] = {}
 
     @abstractmethod
@@ -103,6 +105,11 @@ class Program(ABC):
             catalog = self._names.catalog(module)
             self._surveys[module.file] = Survey(self._routines(module.file), lambda: catalog.functions)
         return self._surveys[module.file]
+
+    def _calls_that_reach(self, module: loaded.Module, entry: int) -> list[int] | None:
+        if module.file not in self._callers:
+            self._callers[module.file] = Callers(self._survey(module))
+        return self._callers[module.file].calls_that_reach(entry)
 
     def function(self, name: str, module: str | Module = "*") -> Function:
         """By symbol, or by demangled name with or without parameters. `module` is a glob, as "libc.so*".

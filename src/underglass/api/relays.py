@@ -12,6 +12,7 @@ from underglass.snippets.source import Snippet, snippet
 from underglass.snippets.state import HashMap
 
 _SCATTER = 0x9E3779B97F4A7C15  # odd, so distinct numbers stay distinct
+_RETURN_ADDRESS_SIZE = 8
 
 
 class Relays:
@@ -98,3 +99,22 @@ class Relays:
                 run(call)
 
         return arrive, owe, pass_on, pay
+
+    def at_callers(self, inner: Snippet) -> tuple[Snippet, Snippet, Snippet]:
+        """For before each call that can lead to a function, for its tail jumps, and for after those calls."""
+        marks, (key, run, relay) = self._marks, self._parts(inner)
+
+        @relay
+        def forget(call: Any) -> None:
+            marks.pop(key(call), 0)  # an earlier call may have thrown
+
+        @relay
+        def owe(call: Any) -> None:
+            marks[key(call) + _RETURN_ADDRESS_SIZE] += 1
+
+        @relay
+        def pay(call: Any) -> None:
+            for _ in range(marks.pop(key(call), 0)):
+                run(call)
+
+        return forget, owe, pay

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -33,6 +34,7 @@ _WHEN = {Way.FALL: When.AFTER, Way.TAKEN: When.TAKEN, Way.JUMP: When.BEFORE}
 class Rank(IntEnum):
     """The order of different points that meet at one instruction."""
 
+    LATE_EXIT = -1  # of a function that left by a jump, seen where its caller goes on
     RETURNED = 0  # entries too
     LOOP_EXIT = 1
     LOOP_ENTRY = 2
@@ -132,6 +134,9 @@ class Code:
                 yield from list(self._through_tail_jumps(snippet))
                 return
             except PatchError as error:
+                with suppress(PatchError):
+                    yield from list(self._at_callers(snippet, error))
+                    return
                 if self._uses_result(snippet):
                     raise
                 warn(f"{snippet.__name__} runs early, at the jump: {error}")
@@ -177,6 +182,18 @@ class Code:
             yield code.spot(arrive, code.entry, When.ARRIVAL, Rank.RETURNED)
             for address in code.graph.returns if (code.module, code.entry) in jumped_to else ():
                 yield code.spot(pay, address, When.BEFORE, Rank.CALLER_EXIT, self.site("exit"))
+
+    def _at_callers(self, snippet: Snippet, otherwise: PatchError) -> Iterator[Spot]:
+        """Wherever the jumps lead, they return to where the function would have."""
+        self._check_marks(self.entry)
+        if (calls := self.program._calls_that_reach(self.module, self.entry)) is None:
+            raise otherwise
+        forget, owe, pay = self.program._relays.at_callers(snippet)
+        yield from (self._at_jump(owe, jump, self.site("other")) for jump in self.graph.tail_jumps)
+        for call in calls:
+            caller = Code(self.program, self.module, self.survey.owner(call))
+            yield caller.spot(forget, call, When.BEFORE, Rank.LEAVING)
+            yield from caller.after_call(pay, call, self.site("exit"), Rank.LATE_EXIT)
 
     def _callees(self, jump: TailJump) -> list[tuple[Module, int]]:
         """All the functions that a jump may lead to; empty if any is out of reach."""

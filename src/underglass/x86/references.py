@@ -19,14 +19,17 @@ _SHORT_REACH = range(-128, 128)
 class References:
     """Errs only towards more references than there are."""
 
-    def __init__(self, file: ElfFile) -> None:
+    def __init__(self, file: ElfFile, with_calls: bool = True) -> None:
+        """Without `with_calls`, a direct call does not count as taking an address."""
         loads = [segment for segment in file.loads if len(file.segment_data(segment))]
         code = [segment for segment in loads if segment.flags & elf.PF_X]
         self._file = file
         self._start = min(segment.link_address for segment in code)
         end = max(segment.link_address + segment.file_size for segment in code)
         rows = tuple((each.file_offset, each.link_address, each.file_size, each in code) for each in loads)
-        self._marks = _scan.references(file.data, rows, self._start, end, file.header.type == elf.ET_EXEC)
+        self._marks = _scan.references(
+            file.data, rows, self._start, end, file.header.type == elf.ET_EXEC, with_calls
+        )
 
     def is_taken(self, address: int) -> bool:
         """Whether it is called, or its address is in an instruction, in data or in a jump table."""

@@ -18,6 +18,7 @@ struct segment {
 struct search {
     uint8_t *marks;
     uint64_t start, size;
+    bool with_calls;
     uint64_t *tables; /* what each lea points to: any of them may be a jump table */
     size_t table_count, table_capacity;
 };
@@ -103,7 +104,8 @@ static bool search_code(struct search *search, const struct segment *code, bool 
         const uint8_t *at = code->bytes + offset;
         uint64_t address = code->address + offset;
         if (*at == 0xe8) {
-            take(search, address + 5 + displacement(at + 1));
+            if (search->with_calls)
+                take(search, address + 5 + displacement(at + 1));
         } else if (*at == 0xe9) {
             count_jump(search, address + 5 + displacement(at + 1));
         } else if (offset + 6 > code->size) {
@@ -166,13 +168,16 @@ static PyObject *references(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_buffer file;
     PyObject *rows, *marks = NULL;
     unsigned long long start, end;
-    int fixed;
+    int fixed, with_calls;
     struct segment segments[MOST_SEGMENTS];
-    if (!PyArg_ParseTuple(arguments, "y*O!KKp", &file, &PyTuple_Type, &rows, &start, &end, &fixed))
+    if (!PyArg_ParseTuple(arguments, "y*O!KKpp", &file, &PyTuple_Type, &rows, &start, &end, &fixed,
+                          &with_calls))
         return NULL;
     if (read_segments(rows, &file, segments) && (marks = PyByteArray_FromStringAndSize(NULL, end - start))) {
-        struct search search = {
-            .marks = (uint8_t *)PyByteArray_AS_STRING(marks), .start = start, .size = end - start};
+        struct search search = {.marks = (uint8_t *)PyByteArray_AS_STRING(marks),
+                                .start = start,
+                                .size = end - start,
+                                .with_calls = with_calls};
         const struct segment *last = segments + PyTuple_GET_SIZE(rows);
         bool enough_memory = true;
         memset(search.marks, 0, search.size);
