@@ -7,6 +7,7 @@ SOURCE = Path(__file__).parents[1] / "src" / "underglass"
 LAYERS = [
     "errors",
     "cache",
+    "layout",
     "elf",
     "dwarf",
     "linux",

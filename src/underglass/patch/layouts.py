@@ -3,7 +3,7 @@
 from ctypes import c_char
 from typing import Annotated
 
-from underglass.runtime.layout import SharedStruct, i64, u32, u64
+from underglass.layout import SharedStruct, i64, u32, u64
 
 LONGEST_PATH = 1024
 

@@ -3,7 +3,7 @@
 from ctypes import c_uint8, c_uint64
 from typing import Annotated
 
-from underglass.runtime.layout import SharedStruct, i64, u32, u64
+from underglass.layout import SharedStruct, i64, u32, u64
 
 PAGE_SIZE = 4096
 PAGE_CACHE_SIZE = 256

@@ -3,8 +3,8 @@
 from ctypes import c_uint64
 from typing import Annotated
 
+from underglass.layout import SharedStruct, i64, u64
 from underglass.runtime import layouts as runtime
-from underglass.runtime.layout import SharedStruct, i64, u64
 
 ASK_STOP = runtime.ASK_FIRST_FREE - 1  # with the address of a snapshot of the registers
 ASK_RETURNED = ASK_STOP - 1  # a function that the controller called has returned

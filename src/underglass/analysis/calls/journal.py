@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 from underglass.analysis.calls import _reader
 from underglass.analysis.calls.layouts import EventRecord
 from underglass.errors import warn
+from underglass.layout import SharedStruct
 from underglass.process.rings import Ring
-from underglass.runtime.layout import SharedStruct
 from underglass.runtime.layouts import Record
 
 Output = Literal["text", "json", "counts"]

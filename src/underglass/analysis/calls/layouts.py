@@ -1,7 +1,7 @@
 """The records of calls, and what the hooks that write them are told."""
 
+from underglass.layout import SharedStruct, i32, u32, u64
 from underglass.runtime import layouts
-from underglass.runtime.layout import SharedStruct, i32, u32, u64
 from underglass.runtime.layouts import Record
 
 ASK_CALL, ASK_RESULT = layouts.ASK_FIRST_FREE, layouts.ASK_FIRST_FREE + 1

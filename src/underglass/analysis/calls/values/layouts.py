@@ -3,7 +3,7 @@
 A program's parts name each other by their offsets from its start, and only ever those before them.
 """
 
-from underglass.runtime.layout import SharedStruct, i32, u8, u16, u32, u64
+from underglass.layout import SharedStruct, i32, u8, u16, u32, u64
 
 MAX_RECORD = 1 << 20
 MAX_VARIADICS = 64
