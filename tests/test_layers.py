@@ -14,6 +14,7 @@ LAYERS = [
     "ir",
     "x86",
     "symbols",
+    "reports",
     "runtime",
     "process",
     "snippets",
@@ -23,7 +24,7 @@ LAYERS = [
     "tools",
     "cli",
 ]
-OPEN_TO_TOOLS = {"errors", "api", "analysis", "tools"}
+OPEN_TO_TOOLS = {"errors", "reports", "api", "analysis", "tools"}
 
 
 def imports():
