@@ -19,6 +19,7 @@ LAYERS = [
     "process",
     "snippets",
     "patch",
+    "engine",
     "api",
     "analysis",
     "tools",

@@ -5,7 +5,8 @@ from underglass.analysis.calls import types as t
 from underglass.analysis.calls.syscalls import describe
 from underglass.analysis.calls.values.program import Limits, compile_prototype
 from underglass.analysis.calls.vocabulary import ADDRESS, STRING
-from underglass.linux.syscall_arguments import SIZES, Count, Irregular
+from underglass.linux.syscall_arguments import CONSTANTS, SIZES, All, Cases, Memory, Struct, constants, shown
+from underglass.linux.syscall_queues import SUBMISSION
 from underglass.linux.syscalls import NUMBERS, SYSCALLS
 
 
@@ -17,18 +18,76 @@ def test_numbers_agree_with_the_headers(compile_c):
     assert known.items() <= NUMBERS.items()
 
 
-def test_sizes_agree_with_the_headers(compile_c):
-    headers = """
-        asm/ldt linux/aio_abi linux/futex linux/io_uring linux/kexec mqueue poll signal sys/epoll sys/resource
-        sys/sem sys/socket sys/stat sys/statfs sys/sysinfo sys/time sys/times sys/timex sys/utsname time
-        utime
-    """
-    source = "#define _GNU_SOURCE\n" + "".join(f"#include <{name}.h>\n" for name in headers.split())
+def terms(term):
+    """The term and all within it."""
+    yield term
+    match term:
+        case Struct(members=inner) | Memory(type=Struct() as inner):
+            yield from terms(inner)
+        case All(inner):
+            for each in inner:
+                yield from terms(each)
+        case Cases(_, branches, default):
+            yield from terms(All((*branches.values(), default)))
+        case dict():
+            yield from terms(All(tuple(term.values())))
+
+
+TERMS = list(terms(All((SUBMISSION, *(each for call in SYSCALLS.values() for each in call.arguments)))))
+
+
+def including(headers):
+    return "#define _GNU_SOURCE\n" + "".join(f"#include <{name}.h>\n" for name in headers.split())
+
+
+def test_sizes_and_offsets_agree_with_the_headers(compile_c):
+    source = including("""
+        stddef asm/ldt linux/aio_abi linux/filter linux/futex linux/io_uring linux/kexec linux/sched
+        mqueue poll signal sys/epoll sys/resource sys/sem sys/socket sys/stat sys/statfs sys/sysinfo
+        sys/time sys/times sys/timex sys/utsname time utime
+        """)
     source += "typedef char *addr, *string;\n"
-    for name, size in SIZES.items():
+    structures = [Struct(name, size, {}) for name, size in SIZES.items()]
+    for name, size, members, _ in structures + [
+        each for each in TERMS if isinstance(each, Struct) and each.name
+    ]:
         is_plain = re.fullmatch(r"char|u?(short|int|long)|addr|string|\w+_t", name)
-        source += f'_Static_assert(sizeof({"" if is_plain else "struct"} {name}) == {size}, "{name}");\n'
+        type = name if is_plain else f"struct {name}"
+        source += f'_Static_assert(sizeof({type}) == {size}, "{name}");\n'
+        for offset, member in members.items():
+            if (simple := shown(member)) and simple.name[:1].isalpha():
+                source += f'_Static_assert(offsetof({type}, {simple.name}) == {offset}, "{simple.name}");\n'
     assert compile_c(source, "-c").exists()
+
+
+def test_constants_agree_with_the_headers(compile_c):
+    """Those that are newer than the installed headers go unchecked."""
+    keys = [CONSTANTS, *(key for each in TERMS if isinstance(each, Cases) for key in each.branches)]
+    ours = {pair for key in keys for pair in constants(key).items()}
+    checked = set()
+    for headers in (
+        """
+        errno asm/termbits fcntl limits netinet/in netinet/tcp scsi/sg signal sys/epoll sys/ioctl
+        sys/mman sys/msg sys/sem sys/select sys/shm sys/socket sys/stat sys/time sys/timex time
+        """,
+        """
+        stddef asm/termbits asm/ioctls asm/prctl asm/ptrace-abi linux/aio_abi linux/bpf linux/cdrom
+        linux/dqblk_xfs linux/ethtool linux/fiemap linux/fs linux/futex linux/hdreg linux/if_packet
+        linux/if_tun linux/io_uring linux/kcmp linux/kd linux/keyctl linux/loop linux/membarrier
+        linux/mempolicy linux/mount linux/nsfs linux/perf_event linux/prctl linux/ptrace linux/quota
+        linux/reboot linux/sched linux/seccomp linux/sockios linux/userfaultfd linux/vt linux/wireless
+        linux/blkpg
+        """,
+    ):
+        source = including(headers)
+        declared = set(re.findall(r"\b[A-Z]\w+", compile_c(source, "-E -dD").read_text()))
+        present = {(name, value) for name, value in ours if name in declared}
+        source += "".join(
+            f'_Static_assert((unsigned){name} == {value}, "{name}");\n' for name, value in present
+        )
+        compile_c(source, "-c")
+        checked |= present
+    assert len(checked) > 450
 
 
 def test_argument_counts_agree_with_strace(compile_c, need):
@@ -67,18 +126,10 @@ def test_argument_counts_agree_with_strace(compile_c, need):
     assert {name: ours[name] for name in common} == {name: counts[name] for name in common}
 
 
-def test_rules_name_arguments_of_their_own_call():
+def test_arguments_have_names_of_their_own():
     for call in SYSCALLS.values():
-        names = [argument.name for argument in call.arguments]
+        names = [shown(argument).name for argument in call.arguments]
         assert len(set(names)) == len(names) <= 6, call.name
-        for argument in call.arguments:
-            if isinstance(argument, Irregular):
-                assert argument.decided_by in names, call.name
-                continue
-            assert argument.type in SIZES, call.name
-            assert all(part.argument in ("", *names) for part in argument if isinstance(part, Count)), (
-                call.name
-            )
 
 
 def test_every_call_can_be_described():

@@ -1,10 +1,15 @@
-"""How a system call uses each argument: the terms in which `syscalls` states its table."""
+"""The terms in which `syscalls` says what a call does with its arguments, and with what they lead to.
 
-from typing import Literal, NamedTuple
+A term describes a *place*: a register, or an offset in a structure. Counts and conditions are expressions, in
+Python's syntax, over the names of the terms around them; docs/system-calls.md lists what they may use.
+"""
 
-Direction = Literal["in", "out", "inout"]  # as the kernel sees it: it reads "in" and writes "out"
+from typing import Literal, NamedTuple, TypeAlias
 
-# In bytes, as the x86-64 kernel has them. "char" is text or raw bytes; "string" is a pointer to a C string.
+# As the kernel sees it: it reads "in" and writes "out". It may write "changes", which need not all be there.
+Direction = Literal["in", "out", "inout", "changes"]
+
+# In bytes, as the x86-64 kernel has them. "char" is text or raw bytes;
 SIZES = {
     "char": 1,
     "ushort": 2,
@@ -13,24 +18,17 @@ SIZES = {
     "long": 8,
     "ulong": 8,
     "addr": 8,
-    "string": 8,
     "epoll_event": 12,
-    "futex_waitv": 24,
     "io_event": 32,
     "io_uring_params": 120,
-    "iocb": 64,
     "iovec": 16,
     "itimerspec": 32,
     "itimerval": 32,
     "kexec_segment": 32,
-    "mmsghdr": 64,
     "mq_attr": 64,
-    "msghdr": 56,
-    "pollfd": 8,
     "rlimit": 16,
     "rusage": 144,
     "sembuf": 6,
-    "sigevent": 64,
     "siginfo_t": 128,
     "stack_t": 24,
     "stat": 144,
@@ -48,63 +46,103 @@ SIZES = {
 }
 
 
-class Count(NamedTuple):
-    """A number of elements that is known only at the call: `ceil(source / per) + extra`."""
+# The constants that expressions may name, spelt as in the headers.
+CONSTANTS = """
+    ADJ_ESTERROR=8 ADJ_FREQUENCY=2 ADJ_MAXERROR=4 ADJ_OFFSET=1 ADJ_SETOFFSET=0x100 ADJ_STATUS=0x10
+    ADJ_TAI=0x80 ADJ_TICK=0x4000 ADJ_TIMECONST=0x20 AT_HANDLE_MNT_ID_UNIQUE=1 CLONE_CHILD_CLEARTID=0x200000
+    CLONE_CHILD_SETTID=0x1000000 CLONE_PARENT_SETTID=0x100000 CLONE_PIDFD=0x1000 CLONE_SETTLS=0x80000 E2BIG=7
+    EINTR=4 EINVAL=22 EOVERFLOW=75 EPOLL_CTL_DEL=2 FD_SETSIZE=1024 IORING_ENTER_EXT_ARG=8
+    IORING_ENTER_EXT_ARG_REG=0x40 IORING_ENTER_GETEVENTS=1 IORING_SETUP_SQPOLL=2 IOSQE_BUFFER_SELECT=0x20
+    IOV_MAX=1024 MAP_ANONYMOUS=0x20 MEMBARRIER_CMD_FLAG_CPU=1 MPOL_F_ADDR=2 MREMAP_DONTUNMAP=4 MREMAP_FIXED=2
+    O_ACCMODE=3 O_CREAT=0x40 O_DIRECTORY=0x10000 O_RDONLY=0 O_TMPFILE=0x410000 SA_RESTORER=0x4000000
+    SECCOMP_MODE_FILTER=2 SIGEV_NONE=1 SIGEV_THREAD_ID=4 SS_DISABLE=2 S_IFBLK=0x6000 S_IFCHR=0x2000
+    S_IFMT=0xf000 TIMER_ABSTIME=1 UTIME_NOW=0x3fffffff UTIME_OMIT=0x3ffffffe
+"""
 
-    source: Literal[
-        "argument",
-        "result",
-        "pointee",  # the 32-bit integer that the argument points to
-        "terminator",  # up to and including the first element that is zero
-    ]
-    argument: str = ""
-    per: int = 1
-    extra: int = 0
+RESULT = "result"
+TERMINATED = "terminated"  # a capacity: up to and including the first element that is zero
+SHARE = "share"  # as `filled`: what the buffers before this one have left of the `total`
 
-
-RESULT = Count("result")
-TERMINATED = Count("terminator")
+SUCCESS, ALWAYS, INTERRUPTED = "result >= 0", "1", "result == -EINTR"
+AHEAD = "ahead"  # as `when`: others may see the write first, so all of it counts as made when the call starts
 
 
 class Value(NamedTuple):
-    """A number, or an address that the call does not follow."""
+    """A number that the kernel reads, or an address that it does not follow."""
 
     name: str
     type: str  # a key of SIZES
     meaning: str = ""  # the kind of constant that it holds, such as "open_flags"
 
 
-class Memory(NamedTuple):
-    """A pointer to `capacity` elements. If it is null, the call touches none of them.
+class Struct(NamedTuple):
+    """The members that the kernel uses, by offset. It ignores the other bytes.
 
-    A call that succeeds writes the first `filled` of them but no more than `capacity`; None means all.
+    With a `stride` the records vary in length, `size` is the least, and a capacity counts bytes.
+    """
+
+    name: str  # its tag in the headers, if it has one
+    size: int
+    members: "dict[int, Term]"
+    stride: str = ""
+
+
+class Memory(NamedTuple):
+    """A pointer to `capacity` elements. Unless it is `required` it may be null, and then leads to nothing.
+
+    The call writes the first `filled` of them but no more than `capacity`; by default all. A Struct is read
+    as its members say, and written as they say too unless the direction has all of it written.
     """
 
     name: str
     direction: Direction
-    type: str
-    capacity: int | Count
-    filled: Count | None = None
+    type: str | Struct
+    capacity: int | str = 1
+    filled: str = ""
+    when: str = ""  # it is written; by default when the memory around it is, and at the top on SUCCESS
+    at: str = ""  # its address, if its place does not hold that
+    total: str = ""  # the bytes that the buffers within it SHARE
+    required: bool = False
 
 
-class Scattered(NamedTuple):
-    """A pointer to iovecs, msghdrs or mmsghdrs. The direction is that of the buffers that they lead to."""
+class Cases(NamedTuple):
+    """The term whose key, such as "F_GETFD=1 F_GETFL=3", has the selector's value.
 
-    name: str
-    direction: Direction
-    type: str
-    length: int | Count
+    With no `default` the table does not know other values. A term named "*" takes its constant's name.
+    """
 
-
-class Irregular(NamedTuple):
-    """A word whose use no rule here states. It depends on the argument `decided_by`, which is a command,
-    a set of flags, or the pointer itself if the memory gives its own size or holds further pointers."""
-
-    name: str
-    decided_by: str
+    selector: str
+    branches: "dict[str, Term]"
+    default: "Term | None" = None
+    shown: "Value | Memory | None" = None  # gives the place a name, and a trace a type
 
 
-Argument = Value | Memory | Scattered | Irregular
+class All(NamedTuple):
+    """Several terms for one place. The first is shown."""
+
+    terms: "tuple[Term, ...]"
+
+
+# A dictionary holds terms by their distance from its own place. Registers are eight bytes apart.
+Term: TypeAlias = Value | Memory | Cases | All | dict[int, "Term"]
+NOTHING: Term = {}
+
+
+def constants(text: str) -> dict[str, int]:
+    return {name: int(value, 0) for name, _, value in (item.partition("=") for item in text.split())}
+
+
+def shown(term: "Term | None") -> Value | Memory | None:
+    """What stands for a term where there is room for only one name and type."""
+    if isinstance(term, All):
+        return shown(term.terms[0])
+    if isinstance(term, Cases):
+        return term.shown
+    return None if isinstance(term, dict) else term
+
+
+def Short(name: str) -> Value:
+    return Value(name, "ushort")
 
 
 def Int(name: str, meaning: str = "") -> Value:
@@ -127,29 +165,69 @@ def Address(name: str) -> Value:
     return Value(name, "addr")
 
 
-def String(name: str) -> Memory:
-    return Memory(name, "in", "char", TERMINATED)
+def In(name: str, type: str | Struct, count: int | str = 1) -> Memory:
+    return Memory(name, "in", type, count)
 
 
-def In(name: str, type: str, count: int | str | Count = 1) -> Memory:
-    return Memory(name, "in", type, _count(count))
+def Out(name: str, type: str, capacity: int | str = 1, filled: str = "", when: str = "") -> Memory:
+    return Memory(name, "out", type, capacity, filled, when)
 
 
-def Out(name: str, type: str, capacity: int | str | Count = 1, filled: Count | None = None) -> Memory:
-    return Memory(name, "out", type, _count(capacity), filled)
+def InOut(name: str, type: str | Struct, count: int | str = 1, when: str = "") -> Memory:
+    return Memory(name, "inout", type, count, when=when)
 
 
-def InOut(name: str, type: str, count: int | str | Count = 1) -> Memory:
-    return Memory(name, "inout", type, _count(count))
+def Changes(name: str, type: str, count: int | str = 1, when: str = "") -> Memory:
+    return Memory(name, "changes", type, count, when=when)
 
 
-def Gather(name: str, type: str, count: int | str = 1) -> Scattered:
-    return Scattered(name, "in", type, _count(count))
+def String(name: str, limit: int | str = "") -> Memory:
+    """Text up to and including its zero byte, but no more than `limit` bytes."""
+    return In(name, "char", f"string(address, {limit})" if limit else TERMINATED)
 
 
-def Scatter(name: str, type: str, count: int | str = 1) -> Scattered:
-    return Scattered(name, "out", type, _count(count))
+def Record(name: str, members: dict[int, Term], when: str = "") -> Memory:
+    """A pointer to one structure, which needs neither name nor size."""
+    return Memory(name, "in", Struct("", 0, members), when=when)
 
 
-def _count(count: int | str | Count) -> int | Count:
-    return Count("argument", count) if isinstance(count, str) else count
+def Inline(memory: Memory) -> Memory:
+    """Memory that lies at its place in a structure, with no pointer between."""
+    return memory._replace(at="here")
+
+
+def Required(memory: Memory) -> Memory:
+    return memory._replace(required=True)
+
+
+def Ahead(memory: Memory) -> Memory:
+    return memory._replace(when=AHEAD)
+
+
+def Each(*terms: Term) -> All:
+    return All(terms)
+
+
+def Words(*terms: Term) -> dict[int, Term]:
+    """Terms for this register and the next ones, or for consecutive words of memory."""
+    return {8 * index: term for index, term in enumerate(terms)}
+
+
+def If(condition: str, then: Term, otherwise: "Term | None" = NOTHING) -> Cases:
+    """`otherwise` is None if the table does not know what happens then."""
+    return Cases(f"not ({condition})", {"false=0": then}, otherwise, shown(then))
+
+
+def Varies(name: str, selector: str, branches: dict[str, Term], default: "Term | None" = None) -> Cases:
+    """An argument whose use depends on a command. A branch may describe the later arguments too."""
+    return Cases(selector, branches, default, Address(name))
+
+
+def Exactly(simple: Value | Memory, exact: Term) -> Cases:
+    """Shown as `simple`, but used as `exact` says."""
+    return Cases("0", {}, exact, simple)
+
+
+def Spare(value: Value | str) -> Cases:
+    """A place that the kernel reads only if another term says so."""
+    return Exactly(Address(value) if isinstance(value, str) else value, NOTHING)

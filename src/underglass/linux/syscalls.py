@@ -3,32 +3,50 @@
 The rows follow section 2 of the manual, and the kernel's own interface where the C library's differs.
 """
 
+from underglass.linux import syscall_commands as commands
+from underglass.linux import syscall_queues as queues
+from underglass.linux import syscall_structures as structures
 from underglass.linux.syscall_arguments import (
+    ALWAYS,
+    INTERRUPTED,
+    NOTHING,
     RESULT,
     TERMINATED,
     Address,
-    Argument,
-    Count,
-    Gather,
+    Cases,
+    Exactly,
+    If,
     In,
     InOut,
     Int,
-    Irregular,
     Long,
     Out,
-    Scatter,
+    Record,
+    Required,
+    Spare,
     String,
+    Struct,
+    Term,
     UInt,
     ULong,
+    Varies,
+)
+from underglass.linux.syscall_ioctls import IOCTL
+from underglass.linux.syscall_structures import (
+    TIMEOUT,
+    AddressIn,
+    DescriptorSet,
+    Gather,
+    Scatter,
+    SelfSized,
+    Sized,
 )
 
 
 class Syscall:
     """`result` is "long", or "addr" for a call that returns an address. One not `implemented` only fails."""
 
-    def __init__(
-        self, name: str, *arguments: Argument, result: str = "long", implemented: bool = True
-    ) -> None:
+    def __init__(self, name: str, *arguments: Term, result: str = "long", implemented: bool = True) -> None:
         self.name = name
         self.arguments = arguments
         self.result = result
@@ -37,7 +55,8 @@ class Syscall:
 
 FD, PID, UID, GID = Int("fd"), Int("pid"), Int("uid"), Int("gid")
 ADDR, LENGTH = Address("addr"), ULong("length")
-NAME, PATH, OLD_PATH, NEW_PATH = String("name"), String("path"), String("oldpath"), String("newpath")
+NAME, PATH = String("name"), Required(String("path"))
+OLD_PATH, NEW_PATH = Required(String("oldpath")), Required(String("newpath"))
 FLAGS = UInt("flags", "hex")
 AT_FLAGS = Int("flags", "at_flags")
 FD_FLAGS = Int("flags", "descriptor_flags")
@@ -47,45 +66,42 @@ CLOCK = Int("clockid", "clock_id")
 RESOURCE = UInt("resource", "resource")
 SIGNAL = Int("sig", "signal_number")
 SIGSET, SIGSET_SIZE = In("set", "ulong"), ULong("sigsetsize")
-TIMEOUT = In("timeout", "timespec")
+MASK_SIZE = If("set", SIGSET_SIZE)
+CREATION_MODE = If("flags & (O_CREAT | O_TMPFILE & ~O_DIRECTORY)", MODE)
+DEVICE = If("mode & S_IFMT == S_IFCHR or mode & S_IFMT == S_IFBLK", UInt("dev", "hex"))
 
-ADDRLEN, OPTLEN = Count("pointee", "addrlen"), Count("pointee", "optlen")
-PAGES = Count("argument", "length", per=4096)
-FDS = Count("argument", "nfds", per=64)
-NODES = Count("argument", "maxnode", per=64)
-MODULE_IDS = Count("pointee", "size", per=8)
+PAGES = "(length + 4095) // 4096"
+NODES = "(maxnode + 62) // 64"  # the kernel takes one bit fewer than it is told
 # A System V message starts with a long, its type, which its size leaves out.
-MESSAGE_SIZE, MESSAGE_RESULT = Count("argument", "msgsz", extra=8), Count("result", extra=8)
+MESSAGE_SIZE, MESSAGE_RESULT = "msgsz + 8", "result + 8"
 
-AT = Int("dirfd", "directory_fd"), PATH
+AT = Int("dirfd", "directory_fd"), String("path")
 OLD_AND_NEW_AT = Int("olddirfd", "directory_fd"), OLD_PATH, Int("newdirfd", "directory_fd"), NEW_PATH
-ADDRESS_IN = In("sockaddr", "char", "addrlen"), Int("addrlen")
-ADDRESS_OUT = Out("sockaddr", "char", ADDRLEN, ADDRLEN), InOut("addrlen", "int")
-ARGV_ENVP = In("argv", "string", TERMINATED), In("envp", "string", TERMINATED)
+ADDRESS_IN = AddressIn("sockaddr", "addrlen"), If("sockaddr", Int("addrlen"))
+ADDRESS_OUT = Sized("sockaddr", "i32(addrlen)"), If("sockaddr", InOut("addrlen", "int"))
+ARGV_ENVP = In("argv", structures.STRINGS, TERMINATED), In("envp", structures.STRINGS, TERMINATED)
 ATTRIBUTE_OUT = Out("value", "char", "size", RESULT), ULong("size")
 SET_ATTRIBUTE = NAME, In("value", "char", "size"), ULong("size"), FLAGS
 BETWEEN_FILES = Int("fd_in"), InOut("off_in", "long"), Int("fd_out"), InOut("off_out", "long"), LENGTH, FLAGS
-BY_OPTION = tuple(Irregular(f"arg{number}", "option") for number in range(2, 6))
+LATER_OPTIONS = Spare("arg3"), Spare("arg4"), Spare("arg5")
+REQUEST = In("req", "char", "min(u32(address), 4096)")  # it starts with its size
+QUOTA = Varies("addr", "cmd >> 8", commands.QUOTACTL)
 EPOLL_EVENTS = Int("epfd"), Out("events", "epoll_event", "maxevents", RESULT), Int("maxevents")
-FD_SETS = (
-    Int("nfds"),
-    InOut("read", "ulong", FDS),
-    InOut("write", "ulong", FDS),
-    InOut("except", "ulong", FDS),
-)
+FD_SETS = Int("nfds"), DescriptorSet("readfds"), DescriptorSet("writefds"), DescriptorSet("exceptfds")
 IO_EVENTS = Address("context"), Long("min_nr"), Long("nr"), Out("events", "io_event", "nr", RESULT), TIMEOUT
 REMOTE_BUFFERS = In("remote_iov", "iovec", "riovcnt"), ULong("riovcnt"), FLAGS
+CAPABILITY_HEADER = Exactly(InOut("header", "uint", 2), structures.CAPABILITY_HEADER)
 SET_TIMER = FLAGS, In("value", "itimerspec"), Out("old_value", "itimerspec")
 
 SYSCALLS = {
-    0: Syscall("read", FD, Out("buf", "char", "count", RESULT), ULong("count")),
-    1: Syscall("write", FD, In("buf", "char", "count"), ULong("count")),
-    2: Syscall("open", PATH, Int("flags", "open_flags"), MODE),
+    0: Syscall("read", FD, Required(Out("buf", "char", "count", RESULT)), ULong("count")),
+    1: Syscall("write", FD, Required(In("buf", "char", "count")), ULong("count")),
+    2: Syscall("open", PATH, Int("flags", "open_flags"), CREATION_MODE),
     3: Syscall("close", FD),
     4: Syscall("stat", PATH, Out("statbuf", "stat")),
     5: Syscall("fstat", FD, Out("statbuf", "stat")),
     6: Syscall("lstat", PATH, Out("statbuf", "stat")),
-    7: Syscall("poll", InOut("fds", "pollfd", "nfds"), UInt("nfds"), Int("timeout")),
+    7: Syscall("poll", structures.POLLED, UInt("nfds"), Int("timeout")),
     8: Syscall("lseek", FD, Long("offset"), Int("whence", "whence")),
     9: Syscall(
         "mmap",
@@ -93,24 +109,32 @@ SYSCALLS = {
         LENGTH,
         Int("prot", "protection"),
         Int("flags", "map_flags"),
-        FD,
+        If("not flags & MAP_ANONYMOUS", FD),
         Long("offset"),
         result="addr",
     ),
     10: Syscall("mprotect", ADDR, LENGTH, Int("prot", "protection")),
     11: Syscall("munmap", ADDR, LENGTH),
     12: Syscall("brk", ADDR, result="addr"),
-    13: Syscall("rt_sigaction", SIGNAL, In("act", "ulong", 4), Out("oldact", "ulong", 4), SIGSET_SIZE),
-    14: Syscall("rt_sigprocmask", Int("how", "sigmask_how"), SIGSET, Out("oldset", "ulong"), SIGSET_SIZE),
+    13: Syscall(
+        "rt_sigaction",
+        SIGNAL,
+        Exactly(In("act", "ulong", 4), In("act", structures.SIGACTION)),
+        Out("oldact", "ulong", 4),
+        SIGSET_SIZE,
+    ),
+    14: Syscall(
+        "rt_sigprocmask", If("set", Int("how", "sigmask_how")), SIGSET, Out("oldset", "ulong"), SIGSET_SIZE
+    ),
     15: Syscall("rt_sigreturn"),
-    16: Syscall("ioctl", FD, UInt("request", "hex"), Irregular("arg", "request")),
-    17: Syscall("pread64", FD, Out("buf", "char", "count", RESULT), ULong("count"), Long("offset")),
-    18: Syscall("pwrite64", FD, In("buf", "char", "count"), ULong("count"), Long("offset")),
-    19: Syscall("readv", FD, Scatter("iov", "iovec", "iovcnt"), ULong("iovcnt")),
-    20: Syscall("writev", FD, Gather("iov", "iovec", "iovcnt"), ULong("iovcnt")),
+    16: Syscall("ioctl", FD, UInt("request", "hex"), IOCTL),
+    17: Syscall("pread64", FD, Required(Out("buf", "char", "count", RESULT)), ULong("count"), Long("offset")),
+    18: Syscall("pwrite64", FD, Required(In("buf", "char", "count")), ULong("count"), Long("offset")),
+    19: Syscall("readv", FD, Scatter("iov", "iovcnt"), UInt("iovcnt")),
+    20: Syscall("writev", FD, Gather("iov", "iovcnt"), UInt("iovcnt")),
     21: Syscall("access", PATH, Int("mode", "access_mode")),
     22: Syscall("pipe", Out("fds", "int", 2)),
-    23: Syscall("select", *FD_SETS, InOut("timeout", "timeval")),
+    23: Syscall("select", *FD_SETS, InOut("timeout", "timeval", when=ALWAYS)),
     24: Syscall("sched_yield"),
     25: Syscall(
         "mremap",
@@ -118,7 +142,7 @@ SYSCALLS = {
         ULong("old_size"),
         ULong("new_size"),
         Int("flags", "mremap_flags"),
-        Address("new_address"),
+        If("flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)", Address("new_address")),
         result="addr",
     ),
     26: Syscall("msync", ADDR, LENGTH, Int("flags", "msync_flags")),
@@ -126,11 +150,15 @@ SYSCALLS = {
     28: Syscall("madvise", ADDR, LENGTH, Int("advice", "memory_advice")),
     29: Syscall("shmget", Int("key", "hex"), ULong("size"), Int("flags", "file_mode")),
     30: Syscall("shmat", Int("shmid"), ADDR, FLAGS, result="addr"),
-    31: Syscall("shmctl", Int("shmid"), Int("cmd"), Irregular("buf", "cmd")),
+    31: Syscall("shmctl", Int("shmid"), Int("cmd"), Varies("buf", "cmd", commands.SHMCTL)),
     32: Syscall("dup", FD),
     33: Syscall("dup2", FD, Int("newfd")),
     34: Syscall("pause"),
-    35: Syscall("nanosleep", In("duration", "timespec"), Irregular("rem", "rem")),
+    35: Syscall(
+        "nanosleep",
+        In("duration", "timespec"),
+        Exactly(Address("rem"), Out("rem", "timespec", when=INTERRUPTED)),
+    ),
     36: Syscall("getitimer", Int("which"), Out("value", "itimerval")),
     37: Syscall("alarm", UInt("seconds")),
     38: Syscall("setitimer", Int("which"), In("value", "itimerval"), Out("old_value", "itimerval")),
@@ -139,12 +167,17 @@ SYSCALLS = {
     41: Syscall("socket", Int("domain", "address_family"), Int("type", "socket_type"), Int("protocol")),
     42: Syscall("connect", FD, *ADDRESS_IN),
     43: Syscall("accept", FD, *ADDRESS_OUT),
-    44: Syscall("sendto", FD, In("buf", "char", "size"), ULong("size"), MESSAGE_FLAGS, *ADDRESS_IN),
+    44: Syscall("sendto", FD, Required(In("buf", "char", "size")), ULong("size"), MESSAGE_FLAGS, *ADDRESS_IN),
     45: Syscall(
-        "recvfrom", FD, Out("buf", "char", "size", RESULT), ULong("size"), MESSAGE_FLAGS, *ADDRESS_OUT
+        "recvfrom",
+        FD,
+        Required(Out("buf", "char", "size", RESULT)),
+        ULong("size"),
+        MESSAGE_FLAGS,
+        *ADDRESS_OUT,
     ),
-    46: Syscall("sendmsg", FD, Gather("msg", "msghdr"), MESSAGE_FLAGS),
-    47: Syscall("recvmsg", FD, Scatter("msg", "msghdr"), MESSAGE_FLAGS),
+    46: Syscall("sendmsg", FD, In("msg", structures.SENT), MESSAGE_FLAGS),
+    47: Syscall("recvmsg", FD, In("msg", structures.RECEIVED), MESSAGE_FLAGS),
     48: Syscall("shutdown", FD, Int("how", "shutdown_how")),
     49: Syscall("bind", FD, *ADDRESS_IN),
     50: Syscall("listen", FD, Int("backlog")),
@@ -162,7 +195,7 @@ SYSCALLS = {
         FD,
         Int("level", "socket_level"),
         Int("optname"),
-        In("optval", "char", "optlen"),
+        commands.OPTION_IN,
         Int("optlen"),
     ),
     55: Syscall(
@@ -170,27 +203,37 @@ SYSCALLS = {
         FD,
         Int("level", "socket_level"),
         Int("optname"),
-        Out("optval", "char", OPTLEN, OPTLEN),
-        InOut("optlen", "int"),
+        commands.OPTION_OUT,
+        InOut("optlen", "int", when=ALWAYS),
     ),
     56: Syscall(
         "clone",
         ULong("flags", "clone_flags"),
         Address("stack"),
-        Irregular("parent_tid", "flags"),
-        Irregular("child_tid", "flags"),
-        Address("tls"),
+        Exactly(
+            Address("parent_tid"), If("flags & (CLONE_PARENT_SETTID | CLONE_PIDFD)", structures.PARENT_TID)
+        ),
+        Exactly(Address("child_tid"), structures.CHILD_TID_USE),
+        structures.TLS,
     ),
     57: Syscall("fork"),
     58: Syscall("vfork"),
     59: Syscall("execve", PATH, *ARGV_ENVP),
     60: Syscall("exit", Int("status")),
-    61: Syscall("wait4", PID, Out("wstatus", "int"), Int("options", "wait_options"), Out("rusage", "rusage")),
+    61: Syscall(
+        "wait4",
+        PID,
+        Out("wstatus", "int", when="result > 0"),
+        Int("options", "wait_options"),
+        Out("rusage", "rusage", when="result > 0"),
+    ),
     62: Syscall("kill", PID, SIGNAL),
     63: Syscall("uname", Out("buf", "utsname")),
     64: Syscall("semget", Int("key", "hex"), Int("nsems"), Int("flags", "file_mode")),
     65: Syscall("semop", Int("semid"), In("sops", "sembuf", "nsops"), UInt("nsops")),
-    66: Syscall("semctl", Int("semid"), Int("semnum"), Int("cmd"), Irregular("arg", "cmd")),
+    66: Syscall(
+        "semctl", Int("semid"), Cases("cmd", commands.SEMCTL, shown=Int("semnum")), Int("cmd"), Spare("arg")
+    ),
     67: Syscall("shmdt", ADDR),
     68: Syscall("msgget", Int("key", "hex"), Int("flags", "file_mode")),
     69: Syscall("msgsnd", Int("msqid"), In("msgp", "char", MESSAGE_SIZE), ULong("msgsz"), FLAGS),
@@ -202,15 +245,15 @@ SYSCALLS = {
         Long("msgtyp"),
         FLAGS,
     ),
-    71: Syscall("msgctl", Int("msqid"), Int("cmd"), Irregular("buf", "cmd")),
-    72: Syscall("fcntl", FD, Int("cmd", "fcntl_command"), Irregular("arg", "cmd")),
+    71: Syscall("msgctl", Int("msqid"), Int("cmd"), Varies("buf", "cmd", commands.MSGCTL)),
+    72: Syscall("fcntl", FD, Int("cmd", "fcntl_command"), Varies("arg", "cmd", commands.FCNTL)),
     73: Syscall("flock", FD, Int("operation", "flock_operation")),
     74: Syscall("fsync", FD),
     75: Syscall("fdatasync", FD),
     76: Syscall("truncate", PATH, Long("length")),
     77: Syscall("ftruncate", FD, Long("length")),
     78: Syscall("getdents", FD, Out("dirp", "char", "count", RESULT), UInt("count")),
-    79: Syscall("getcwd", Out("buf", "char", "size", RESULT), ULong("size")),
+    79: Syscall("getcwd", Required(Out("buf", "char", "size", RESULT)), ULong("size")),
     80: Syscall("chdir", PATH),
     81: Syscall("fchdir", FD),
     82: Syscall("rename", OLD_PATH, NEW_PATH),
@@ -220,7 +263,7 @@ SYSCALLS = {
     86: Syscall("link", OLD_PATH, NEW_PATH),
     87: Syscall("unlink", PATH),
     88: Syscall("symlink", String("target"), PATH),
-    89: Syscall("readlink", PATH, Out("buf", "char", "size", RESULT), Int("size")),
+    89: Syscall("readlink", PATH, Required(Out("buf", "char", "size", RESULT)), Int("size")),
     90: Syscall("chmod", PATH, MODE),
     91: Syscall("fchmod", FD, MODE),
     92: Syscall("chown", PATH, UID, GID),
@@ -233,10 +276,14 @@ SYSCALLS = {
     99: Syscall("sysinfo", Out("info", "sysinfo")),
     100: Syscall("times", Out("buf", "tms")),
     101: Syscall(
-        "ptrace", Long("request"), Long("pid"), Irregular("addr", "request"), Irregular("data", "request")
+        "ptrace",
+        Long("request"),
+        If("request", PID),
+        Varies("addr", "request", commands.PTRACE),
+        Spare("data"),
     ),
     102: Syscall("getuid"),
-    103: Syscall("syslog", Int("type"), Irregular("buf", "type"), Int("size")),
+    103: Syscall("syslog", Int("type"), Varies("buf", "type", commands.SYSLOG, NOTHING), Spare(Int("size"))),
     104: Syscall("getgid"),
     105: Syscall("setuid", UID),
     106: Syscall("setgid", GID),
@@ -258,21 +305,21 @@ SYSCALLS = {
     122: Syscall("setfsuid", UID),
     123: Syscall("setfsgid", GID),
     124: Syscall("getsid", PID),
-    125: Syscall("capget", InOut("header", "uint", 2), Irregular("data", "header")),
-    126: Syscall("capset", InOut("header", "uint", 2), Irregular("data", "header")),
+    125: Syscall("capget", CAPABILITY_HEADER, Out("data", "uint", structures.CAPABILITY_WORDS)),
+    126: Syscall("capset", CAPABILITY_HEADER, In("data", "uint", structures.CAPABILITY_WORDS)),
     127: Syscall("rt_sigpending", Out("set", "ulong"), SIGSET_SIZE),
     128: Syscall("rt_sigtimedwait", SIGSET, Out("info", "siginfo_t"), TIMEOUT, SIGSET_SIZE),
-    129: Syscall("rt_sigqueueinfo", PID, SIGNAL, In("info", "siginfo_t")),
+    129: Syscall("rt_sigqueueinfo", PID, SIGNAL, In("info", structures.QUEUED_SIGNAL)),
     130: Syscall("rt_sigsuspend", SIGSET, SIGSET_SIZE),
-    131: Syscall("sigaltstack", In("ss", "stack_t"), Out("old_ss", "stack_t")),
+    131: Syscall("sigaltstack", In("ss", structures.STACK), Out("old_ss", "stack_t")),
     132: Syscall("utime", PATH, In("times", "utimbuf")),
-    133: Syscall("mknod", PATH, MODE, UInt("dev", "hex")),
+    133: Syscall("mknod", PATH, MODE, DEVICE),
     134: Syscall("uselib", PATH),
     135: Syscall("personality", UInt("persona", "hex")),
     136: Syscall("ustat", UInt("dev", "hex"), Out("ubuf", "ulong", 4)),
     137: Syscall("statfs", PATH, Out("buf", "statfs")),
     138: Syscall("fstatfs", FD, Out("buf", "statfs")),
-    139: Syscall("sysfs", Int("option"), Irregular("arg1", "option"), Irregular("arg2", "option")),
+    139: Syscall("sysfs", Int("option"), Varies("arg1", "option", commands.SYSFS), Spare("arg2")),
     140: Syscall("getpriority", Int("which"), Int("who")),
     141: Syscall("setpriority", Int("which"), Int("who"), Int("priority")),
     142: Syscall("sched_setparam", PID, In("param", "int")),
@@ -287,16 +334,20 @@ SYSCALLS = {
     151: Syscall("mlockall", FLAGS),
     152: Syscall("munlockall"),
     153: Syscall("vhangup"),
-    154: Syscall("modify_ldt", Int("func"), Irregular("ptr", "func"), ULong("bytecount")),
+    154: Syscall("modify_ldt", Int("func"), Varies("ptr", "func", commands.MODIFY_LDT), ULong("bytecount")),
     155: Syscall("pivot_root", String("new_root"), String("put_old")),
     156: Syscall("_sysctl", Address("args")),
-    157: Syscall("prctl", Int("option", "prctl_operation"), *BY_OPTION),
-    158: Syscall("arch_prctl", Int("option", "arch_prctl_operation"), Irregular("addr", "option")),
-    159: Syscall("adjtimex", InOut("buf", "timex")),
+    157: Syscall(
+        "prctl", Int("option", "prctl_operation"), Varies("arg2", "option", commands.PRCTL), *LATER_OPTIONS
+    ),
+    158: Syscall(
+        "arch_prctl", Int("option", "arch_prctl_operation"), Varies("addr", "option", commands.ARCH_PRCTL)
+    ),
+    159: Syscall("adjtimex", InOut("buf", structures.TIMEX)),
     160: Syscall("setrlimit", RESOURCE, In("rlim", "rlimit")),
     161: Syscall("chroot", PATH),
     162: Syscall("sync"),
-    163: Syscall("acct", PATH),
+    163: Syscall("acct", String("path")),
     164: Syscall("settimeofday", In("tv", "timeval"), In("tz", "timezone")),
     165: Syscall(
         "mount",
@@ -304,13 +355,17 @@ SYSCALLS = {
         String("target"),
         String("type"),
         ULong("flags", "hex"),
-        Irregular("data", "type"),
+        Exactly(Address("data"), String("data", 4096)),
     ),
     166: Syscall("umount2", String("target"), FLAGS),
     167: Syscall("swapon", PATH, FLAGS),
     168: Syscall("swapoff", PATH),
     169: Syscall(
-        "reboot", Int("magic", "hex"), Int("magic2", "hex"), UInt("cmd", "hex"), Irregular("arg", "cmd")
+        "reboot",
+        Int("magic", "hex"),
+        Int("magic2", "hex"),
+        UInt("cmd", "hex"),
+        Varies("arg", "cmd", {"LINUX_REBOOT_CMD_RESTART2=0xa1b2c3d4": String("", 255)}, NOTHING),
     ),
     170: Syscall("sethostname", In("name", "char", "size"), Int("size")),
     171: Syscall("setdomainname", In("name", "char", "size"), Int("size")),
@@ -321,7 +376,7 @@ SYSCALLS = {
     176: Syscall("delete_module", NAME, FLAGS),
     177: Syscall("get_kernel_syms", implemented=False),
     178: Syscall("query_module", implemented=False),
-    179: Syscall("quotactl", UInt("cmd", "hex"), String("special"), Int("id"), Irregular("addr", "cmd")),
+    179: Syscall("quotactl", UInt("cmd", "hex"), String("special"), Int("id"), QUOTA),
     180: Syscall("nfsservctl", implemented=False),
     181: Syscall("getpmsg", implemented=False),
     182: Syscall("putpmsg", implemented=False),
@@ -346,23 +401,25 @@ SYSCALLS = {
     201: Syscall("time", Out("tloc", "long")),
     202: Syscall(
         "futex",
-        Irregular("uaddr", "op"),
+        Varies("uaddr", "op & 127", commands.FUTEX),
         Int("op", "futex_operation"),
-        UInt("val"),
-        Irregular("timeout", "op"),
-        Irregular("uaddr2", "op"),
-        Irregular("val3", "op"),
+        Spare(UInt("val")),
+        Spare("timeout"),
+        Spare("uaddr2"),
+        Spare("val3"),
     ),
     203: Syscall("sched_setaffinity", PID, UInt("size"), In("mask", "char", "size")),
     204: Syscall("sched_getaffinity", PID, UInt("size"), Out("mask", "char", "size", RESULT)),
-    205: Syscall("set_thread_area", InOut("info", "user_desc")),
+    205: Syscall("set_thread_area", InOut("info", structures.USER_DESC)),
     206: Syscall("io_setup", UInt("nr_events"), InOut("context", "addr")),
     207: Syscall("io_destroy", Address("context")),
     208: Syscall("io_getevents", *IO_EVENTS),
-    209: Syscall("io_submit", Address("context"), Long("nr"), Irregular("iocbpp", "iocbpp")),
-    210: Syscall("io_cancel", Address("context"), In("iocb", "iocb"), Address("result")),
-    211: Syscall("get_thread_area", InOut("info", "user_desc")),
-    212: Syscall("lookup_dcookie", ULong("cookie"), Out("buf", "char", "size", RESULT), ULong("size")),
+    209: Syscall("io_submit", Address("context"), Long("nr"), queues.IOCBS),
+    210: Syscall("io_cancel", Address("context"), Record("iocb", {8: UInt("aio_key")}), Spare("result")),
+    211: Syscall("get_thread_area", InOut("info", Struct("user_desc", 16, {0: UInt("entry_number")}))),
+    212: Syscall(
+        "lookup_dcookie", ULong("cookie"), Required(Out("buf", "char", "size", RESULT)), ULong("size")
+    ),
     213: Syscall("epoll_create", Int("size")),
     214: Syscall("epoll_ctl_old", implemented=False),
     215: Syscall("epoll_wait_old", implemented=False),
@@ -372,7 +429,7 @@ SYSCALLS = {
     219: Syscall("restart_syscall"),
     220: Syscall("semtimedop", Int("semid"), In("sops", "sembuf", "nsops"), UInt("nsops"), TIMEOUT),
     221: Syscall("fadvise64", FD, Long("offset"), LENGTH, Int("advice")),
-    222: Syscall("timer_create", CLOCK, In("event", "sigevent"), Out("timerid", "int")),
+    222: Syscall("timer_create", CLOCK, In("event", structures.SIGEVENT), Out("timerid", "int")),
     223: Syscall("timer_settime", Int("timerid"), *SET_TIMER),
     224: Syscall("timer_gettime", Int("timerid"), Out("value", "itimerspec")),
     225: Syscall("timer_getoverrun", Int("timerid")),
@@ -380,19 +437,42 @@ SYSCALLS = {
     227: Syscall("clock_settime", CLOCK, In("tp", "timespec")),
     228: Syscall("clock_gettime", CLOCK, Out("tp", "timespec")),
     229: Syscall("clock_getres", CLOCK, Out("res", "timespec")),
-    230: Syscall("clock_nanosleep", CLOCK, FLAGS, In("duration", "timespec"), Irregular("rem", "flags")),
+    230: Syscall(
+        "clock_nanosleep",
+        CLOCK,
+        FLAGS,
+        In("duration", "timespec"),
+        Exactly(Address("rem"), If("not flags & TIMER_ABSTIME", Out("rem", "timespec", when=INTERRUPTED))),
+    ),
     231: Syscall("exit_group", Int("status")),
     232: Syscall("epoll_wait", *EPOLL_EVENTS, Int("timeout")),
-    233: Syscall("epoll_ctl", Int("epfd"), Int("op", "epoll_operation"), FD, In("event", "epoll_event")),
+    233: Syscall(
+        "epoll_ctl",
+        Int("epfd"),
+        Int("op", "epoll_operation"),
+        FD,
+        If("op != EPOLL_CTL_DEL", In("event", structures.EPOLL_EVENT)),
+    ),
     234: Syscall("tgkill", Int("tgid"), Int("tid"), SIGNAL),
     235: Syscall("utimes", PATH, In("times", "timeval", 2)),
     236: Syscall("vserver", implemented=False),
     237: Syscall("mbind", ADDR, LENGTH, Int("mode"), In("nodemask", "ulong", NODES), ULong("maxnode"), FLAGS),
     238: Syscall("set_mempolicy", Int("mode"), In("nodemask", "ulong", NODES), ULong("maxnode")),
     239: Syscall(
-        "get_mempolicy", Out("mode", "int"), Out("nodemask", "ulong", NODES), ULong("maxnode"), ADDR, FLAGS
+        "get_mempolicy",
+        Out("mode", "int"),
+        Out("nodemask", "ulong", NODES),
+        ULong("maxnode"),
+        If("flags & MPOL_F_ADDR", ADDR),
+        FLAGS,
     ),
-    240: Syscall("mq_open", NAME, Int("flags", "open_flags"), MODE, In("attr", "mq_attr")),
+    240: Syscall(
+        "mq_open",
+        NAME,
+        Int("flags", "open_flags"),
+        CREATION_MODE,
+        If("flags & O_CREAT", In("attr", structures.QUEUE_LIMITS)),
+    ),
     241: Syscall("mq_unlink", NAME),
     242: Syscall("mq_timedsend", FD, In("message", "char", "size"), ULong("size"), UInt("priority"), TIMEOUT),
     243: Syscall(
@@ -403,16 +483,16 @@ SYSCALLS = {
         Out("priority", "uint"),
         TIMEOUT,
     ),
-    244: Syscall("mq_notify", FD, In("event", "sigevent")),
-    245: Syscall("mq_getsetattr", FD, In("attr", "mq_attr"), Out("old_attr", "mq_attr")),
+    244: Syscall("mq_notify", FD, In("event", structures.SIGEVENT)),
+    245: Syscall("mq_getsetattr", FD, In("attr", structures.QUEUE_FLAGS), Out("old_attr", "mq_attr")),
     246: Syscall(
         "kexec_load", Address("entry"), ULong("count"), In("segments", "kexec_segment", "count"), FLAGS
     ),
     247: Syscall(
         "waitid",
         Int("idtype"),
-        Int("id"),
-        Out("info", "siginfo_t"),
+        If("idtype", Int("id")),
+        structures.CHILD_STATE,
         Int("options", "wait_options"),
         Out("rusage", "rusage"),
     ),
@@ -427,7 +507,7 @@ SYSCALLS = {
     249: Syscall(
         "request_key", String("type"), String("description"), String("callout_info"), Int("keyring")
     ),
-    250: Syscall("keyctl", Int("option"), *BY_OPTION),
+    250: Syscall("keyctl", Int("option"), Varies("arg2", "option", commands.KEYCTL), *LATER_OPTIONS),
     251: Syscall("ioprio_set", Int("which"), Int("who"), Int("ioprio")),
     252: Syscall("ioprio_get", Int("which"), Int("who")),
     253: Syscall("inotify_init"),
@@ -440,9 +520,9 @@ SYSCALLS = {
         In("old_nodes", "ulong", NODES),
         In("new_nodes", "ulong", NODES),
     ),
-    257: Syscall("openat", *AT, Int("flags", "open_flags"), MODE),
+    257: Syscall("openat", AT[0], PATH, Int("flags", "open_flags"), CREATION_MODE),
     258: Syscall("mkdirat", *AT, MODE),
-    259: Syscall("mknodat", *AT, MODE, UInt("dev", "hex")),
+    259: Syscall("mknodat", *AT, MODE, DEVICE),
     260: Syscall("fchownat", *AT, UID, GID, AT_FLAGS),
     261: Syscall("futimesat", *AT, In("times", "timeval", 2)),
     262: Syscall("newfstatat", *AT, Out("statbuf", "stat"), AT_FLAGS),
@@ -450,17 +530,17 @@ SYSCALLS = {
     264: Syscall("renameat", *OLD_AND_NEW_AT),
     265: Syscall("linkat", *OLD_AND_NEW_AT, AT_FLAGS),
     266: Syscall("symlinkat", String("target"), *AT),
-    267: Syscall("readlinkat", *AT, Out("buf", "char", "size", RESULT), Int("size")),
+    267: Syscall("readlinkat", *AT, Required(Out("buf", "char", "size", RESULT)), Int("size")),
     268: Syscall("fchmodat", *AT, MODE),
     269: Syscall("faccessat", *AT, Int("mode", "access_mode")),
-    270: Syscall("pselect6", *FD_SETS, InOut("timeout", "timespec"), Irregular("sigmask", "sigmask")),
+    270: Syscall("pselect6", *FD_SETS, InOut("timeout", "timespec", when=ALWAYS), structures.SIGSET_AND_SIZE),
     271: Syscall(
         "ppoll",
-        InOut("fds", "pollfd", "nfds"),
+        structures.POLLED,
         UInt("nfds"),
-        InOut("timeout", "timespec"),
+        InOut("timeout", "timespec", when=ALWAYS),
         SIGSET,
-        SIGSET_SIZE,
+        MASK_SIZE,
     ),
     272: Syscall("unshare", ULong("flags", "clone_flags")),
     273: Syscall("set_robust_list", Address("head"), ULong("size")),
@@ -468,7 +548,16 @@ SYSCALLS = {
     275: Syscall("splice", *BETWEEN_FILES),
     276: Syscall("tee", Int("fd_in"), Int("fd_out"), LENGTH, FLAGS),
     277: Syscall("sync_file_range", FD, Long("offset"), Long("nbytes"), FLAGS),
-    278: Syscall("vmsplice", FD, Irregular("iov", "fd"), ULong("iovcnt"), FLAGS),
+    278: Syscall(
+        "vmsplice",
+        FD,
+        Exactly(
+            Address("iov"),
+            If("open_flags(fd) & O_ACCMODE == O_RDONLY", Scatter("iov", "iovcnt"), Gather("iov", "iovcnt")),
+        ),
+        UInt("iovcnt"),
+        FLAGS,
+    ),
     279: Syscall(
         "move_pages",
         PID,
@@ -478,8 +567,8 @@ SYSCALLS = {
         Out("status", "int", "count"),
         FLAGS,
     ),
-    280: Syscall("utimensat", *AT, In("times", "timespec", 2), AT_FLAGS),
-    281: Syscall("epoll_pwait", *EPOLL_EVENTS, Int("timeout"), SIGSET, SIGSET_SIZE),
+    280: Syscall("utimensat", *AT, In("times", structures.FILE_TIME, 2), AT_FLAGS),
+    281: Syscall("epoll_pwait", *EPOLL_EVENTS, Int("timeout"), SIGSET, MASK_SIZE),
     282: Syscall("signalfd", FD, SIGSET, SIGSET_SIZE),
     283: Syscall("timerfd_create", CLOCK, FD_FLAGS),
     284: Syscall("eventfd", UInt("initval")),
@@ -493,49 +582,67 @@ SYSCALLS = {
     292: Syscall("dup3", FD, Int("newfd"), FD_FLAGS),
     293: Syscall("pipe2", Out("fds", "int", 2), FD_FLAGS),
     294: Syscall("inotify_init1", FD_FLAGS),
-    295: Syscall("preadv", FD, Scatter("iov", "iovec", "iovcnt"), ULong("iovcnt"), Long("offset")),
-    296: Syscall("pwritev", FD, Gather("iov", "iovec", "iovcnt"), ULong("iovcnt"), Long("offset")),
-    297: Syscall("rt_tgsigqueueinfo", Int("tgid"), Int("tid"), SIGNAL, In("info", "siginfo_t")),
-    298: Syscall("perf_event_open", Irregular("attr", "attr"), PID, Int("cpu"), Int("group_fd"), FLAGS),
+    295: Syscall("preadv", FD, Scatter("iov", "iovcnt"), UInt("iovcnt"), Long("offset")),
+    296: Syscall("pwritev", FD, Gather("iov", "iovcnt"), UInt("iovcnt"), Long("offset")),
+    297: Syscall("rt_tgsigqueueinfo", Int("tgid"), Int("tid"), SIGNAL, In("info", structures.QUEUED_SIGNAL)),
+    298: Syscall("perf_event_open", SelfSized("attr", 4, 64), PID, Int("cpu"), Int("group_fd"), FLAGS),
     299: Syscall(
         "recvmmsg",
         FD,
-        Scatter("msgvec", "mmsghdr", "count"),
+        In("msgvec", structures.MANY_RECEIVED, "count")._replace(filled=RESULT),
         UInt("count"),
         MESSAGE_FLAGS,
-        InOut("timeout", "timespec"),
+        InOut("timeout", "timespec", when=ALWAYS),
     ),
     300: Syscall("fanotify_init", FLAGS, UInt("event_flags", "open_flags")),
     301: Syscall("fanotify_mark", FD, FLAGS, ULong("mask", "hex"), *AT),
     302: Syscall("prlimit64", PID, RESOURCE, In("limit", "rlimit"), Out("old_limit", "rlimit")),
     303: Syscall(
-        "name_to_handle_at", *AT, Irregular("handle", "handle"), Irregular("mount_id", "flags"), FLAGS
+        "name_to_handle_at",
+        *AT,
+        structures.HANDLE_OUT,
+        Out("mount_id", "int", "2 if flags & AT_HANDLE_MNT_ID_UNIQUE else 1", when=structures.HANDLE_WRITTEN),
+        FLAGS,
     ),
     304: Syscall(
         "open_by_handle_at",
         Int("mount_fd", "directory_fd"),
-        Irregular("handle", "handle"),
+        structures.HANDLE_IN,
         Int("flags", "open_flags"),
     ),
-    305: Syscall("clock_adjtime", CLOCK, InOut("buf", "timex")),
+    305: Syscall("clock_adjtime", CLOCK, InOut("buf", structures.TIMEX)),
     306: Syscall("syncfs", FD),
-    307: Syscall("sendmmsg", FD, Gather("msgvec", "mmsghdr", "count"), UInt("count"), MESSAGE_FLAGS),
+    307: Syscall(
+        "sendmmsg",
+        FD,
+        In("msgvec", structures.MANY_SENT, "min(count, IOV_MAX)")._replace(filled=RESULT),
+        UInt("count"),
+        MESSAGE_FLAGS,
+    ),
     308: Syscall("setns", FD, Int("nstype", "clone_flags")),
-    309: Syscall("getcpu", Out("cpu", "uint"), Out("node", "uint"), Address("unused")),
-    310: Syscall(
-        "process_vm_readv", PID, Scatter("local_iov", "iovec", "liovcnt"), ULong("liovcnt"), *REMOTE_BUFFERS
+    309: Syscall("getcpu", Out("cpu", "uint"), Out("node", "uint"), Spare("unused")),
+    310: Syscall("process_vm_readv", PID, Scatter("local_iov", "liovcnt"), UInt("liovcnt"), *REMOTE_BUFFERS),
+    311: Syscall("process_vm_writev", PID, Gather("local_iov", "liovcnt"), UInt("liovcnt"), *REMOTE_BUFFERS),
+    312: Syscall(
+        "kcmp",
+        Int("pid1"),
+        Int("pid2"),
+        Int("type"),
+        Cases("type", commands.KCMP, NOTHING, ULong("idx1")),
+        Spare("idx2"),
     ),
-    311: Syscall(
-        "process_vm_writev", PID, Gather("local_iov", "iovec", "liovcnt"), ULong("liovcnt"), *REMOTE_BUFFERS
-    ),
-    312: Syscall("kcmp", Int("pid1"), Int("pid2"), Int("type"), ULong("idx1"), Irregular("idx2", "type")),
     313: Syscall("finit_module", FD, String("parameters"), FLAGS),
-    314: Syscall("sched_setattr", PID, Irregular("attr", "attr"), FLAGS),
-    315: Syscall("sched_getattr", PID, Irregular("attr", "attr"), UInt("size"), FLAGS),
+    314: Syscall("sched_setattr", PID, SelfSized("attr", 0, 48), FLAGS),
+    315: Syscall(
+        "sched_getattr", PID, Exactly(Address("attr"), Out("attr", "char", "size")), UInt("size"), FLAGS
+    ),
     316: Syscall("renameat2", *OLD_AND_NEW_AT, UInt("flags", "rename_flags")),
-    317: Syscall("seccomp", UInt("operation"), FLAGS, Irregular("args", "operation")),
+    317: Syscall("seccomp", UInt("operation"), FLAGS, Varies("args", "operation", commands.SECCOMP)),
     318: Syscall(
-        "getrandom", Out("buf", "char", "size", RESULT), ULong("size"), UInt("flags", "random_flags")
+        "getrandom",
+        Required(Out("buf", "char", "size", RESULT)),
+        ULong("size"),
+        UInt("flags", "random_flags"),
     ),
     319: Syscall("memfd_create", NAME, FLAGS),
     320: Syscall(
@@ -546,58 +653,72 @@ SYSCALLS = {
         In("cmdline", "char", "size"),
         FLAGS,
     ),
-    321: Syscall("bpf", Int("cmd"), Irregular("attr", "cmd"), UInt("size")),
+    321: Syscall("bpf", Int("cmd"), Varies("attr", "cmd", commands.BPF), UInt("size")),
     322: Syscall("execveat", *AT, *ARGV_ENVP, AT_FLAGS),
     323: Syscall("userfaultfd", FLAGS),
-    324: Syscall("membarrier", Int("cmd"), FLAGS, Int("cpu_id")),
+    324: Syscall("membarrier", Int("cmd"), FLAGS, If("flags & MEMBARRIER_CMD_FLAG_CPU", Int("cpu_id"))),
     325: Syscall("mlock2", ADDR, LENGTH, FLAGS),
     326: Syscall("copy_file_range", *BETWEEN_FILES),
     327: Syscall(
         "preadv2",
         FD,
-        Scatter("iov", "iovec", "iovcnt"),
-        ULong("iovcnt"),
+        Scatter("iov", "iovcnt"),
+        UInt("iovcnt"),
         Long("offset"),
-        Long("unused"),
+        Spare(Long("unused")),
         FLAGS,
     ),
     328: Syscall(
         "pwritev2",
         FD,
-        Gather("iov", "iovec", "iovcnt"),
-        ULong("iovcnt"),
+        Gather("iov", "iovcnt"),
+        UInt("iovcnt"),
         Long("offset"),
-        Long("unused"),
+        Spare(Long("unused")),
         FLAGS,
     ),
     329: Syscall("pkey_mprotect", ADDR, LENGTH, Int("prot", "protection"), Int("pkey")),
     330: Syscall("pkey_alloc", FLAGS, UInt("access_rights", "hex")),
     331: Syscall("pkey_free", Int("pkey")),
     332: Syscall("statx", *AT, AT_FLAGS, UInt("mask", "hex"), Out("statxbuf", "statx")),
-    333: Syscall("io_pgetevents", *IO_EVENTS, Irregular("sigmask", "sigmask")),
-    334: Syscall("rseq", Irregular("rseq", "flags"), UInt("size"), FLAGS, UInt("signature", "hex")),
+    333: Syscall("io_pgetevents", *IO_EVENTS, structures.SIGSET_AND_SIZE),
+    334: Syscall(
+        "rseq",
+        Exactly(Address("rseq"), Out("rseq", "char", "size")),
+        UInt("size"),
+        FLAGS,
+        UInt("signature", "hex"),
+    ),
     335: Syscall("uretprobe"),
     336: Syscall("uprobe"),
-    424: Syscall("pidfd_send_signal", FD, SIGNAL, In("info", "siginfo_t"), FLAGS),
-    425: Syscall("io_uring_setup", UInt("entries"), InOut("params", "io_uring_params")),
+    424: Syscall("pidfd_send_signal", FD, SIGNAL, In("info", structures.QUEUED_SIGNAL), FLAGS),
+    425: Syscall("io_uring_setup", UInt("entries"), queues.RING_PARAMETERS),
     426: Syscall(
         "io_uring_enter",
         FD,
         UInt("to_submit"),
         UInt("min_complete"),
         FLAGS,
-        Irregular("arg", "flags"),
-        ULong("size"),
+        queues.WAIT_ARGUMENT,
+        Spare(ULong("size")),
     ),
-    427: Syscall("io_uring_register", FD, UInt("opcode"), Irregular("arg", "opcode"), UInt("nr_args")),
+    427: Syscall(
+        "io_uring_register",
+        FD,
+        UInt("opcode"),
+        Varies("arg", "opcode & 0x7fffffff", queues.REGISTRATIONS),
+        UInt("nr_args"),
+    ),
     428: Syscall("open_tree", *AT, FLAGS),
     429: Syscall("move_mount", *OLD_AND_NEW_AT, FLAGS),
     430: Syscall("fsopen", NAME, FLAGS),
-    431: Syscall("fsconfig", FD, UInt("cmd"), String("key"), Irregular("value", "cmd"), Int("aux")),
+    431: Syscall(
+        "fsconfig", FD, UInt("cmd"), String("key"), Varies("value", "cmd", commands.FSCONFIG), Int("aux")
+    ),
     432: Syscall("fsmount", FD, FLAGS, UInt("attr_flags", "hex")),
     433: Syscall("fspick", *AT, FLAGS),
     434: Syscall("pidfd_open", PID, FLAGS),
-    435: Syscall("clone3", Irregular("args", "args"), ULong("size")),
+    435: Syscall("clone3", If("size >= 64", In("args", structures.CLONE_ARGS)), ULong("size")),
     436: Syscall("close_range", UInt("first"), UInt("last"), FLAGS),
     437: Syscall("openat2", *AT, In("how", "char", "size"), ULong("size")),
     438: Syscall("pidfd_getfd", FD, Int("targetfd"), FLAGS),
@@ -606,19 +727,23 @@ SYSCALLS = {
         "process_madvise",
         FD,
         In("iov", "iovec", "iovcnt"),
-        ULong("iovcnt"),
+        UInt("iovcnt"),
         Int("advice", "memory_advice"),
         FLAGS,
     ),
-    441: Syscall("epoll_pwait2", *EPOLL_EVENTS, TIMEOUT, SIGSET, SIGSET_SIZE),
+    441: Syscall("epoll_pwait2", *EPOLL_EVENTS, TIMEOUT, SIGSET, MASK_SIZE),
     442: Syscall("mount_setattr", *AT, AT_FLAGS, In("attr", "char", "size"), ULong("size")),
-    443: Syscall("quotactl_fd", FD, UInt("cmd", "hex"), Int("id"), Irregular("addr", "cmd")),
+    443: Syscall("quotactl_fd", FD, UInt("cmd", "hex"), Int("id"), QUOTA),
     444: Syscall("landlock_create_ruleset", In("attr", "char", "size"), ULong("size"), FLAGS),
-    445: Syscall("landlock_add_rule", FD, Int("rule_type"), Irregular("attr", "rule_type"), FLAGS),
+    445: Syscall(
+        "landlock_add_rule", FD, Int("rule_type"), Varies("attr", "rule_type", commands.LANDLOCK_RULES), FLAGS
+    ),
     446: Syscall("landlock_restrict_self", FD, FLAGS),
     447: Syscall("memfd_secret", FD_FLAGS),
     448: Syscall("process_mrelease", FD, FLAGS),
-    449: Syscall("futex_waitv", In("waiters", "futex_waitv", "count"), UInt("count"), FLAGS, TIMEOUT, CLOCK),
+    449: Syscall(
+        "futex_waitv", In("waiters", structures.WAITER, "count"), UInt("count"), FLAGS, TIMEOUT, CLOCK
+    ),
     450: Syscall("set_mempolicy_home_node", ADDR, LENGTH, ULong("home_node"), FLAGS),
     451: Syscall("cachestat", FD, In("range", "ulong", 2), Out("cstat", "ulong", 5), FLAGS),
     452: Syscall("fchmodat2", *AT, MODE, AT_FLAGS),
@@ -627,26 +752,65 @@ SYSCALLS = {
     455: Syscall(
         "futex_wait", In("uaddr", "uint"), ULong("val"), ULong("mask", "hex"), FLAGS, TIMEOUT, CLOCK
     ),
-    456: Syscall("futex_requeue", In("waiters", "futex_waitv", 2), FLAGS, Int("nr_wake"), Int("nr_requeue")),
-    457: Syscall("statmount", Irregular("req", "req"), Irregular("buf", "buf"), ULong("size"), FLAGS),
+    456: Syscall(
+        "futex_requeue", In("waiters", structures.WAITER, 2), FLAGS, Int("nr_wake"), Int("nr_requeue")
+    ),
+    457: Syscall(
+        "statmount",
+        Exactly(Address("req"), REQUEST),
+        Out("buf", "char", "size", "u32(buf)"),
+        ULong("size"),
+        FLAGS,
+    ),
     458: Syscall(
-        "listmount", Irregular("req", "req"), Out("ids", "ulong", "count", RESULT), ULong("count"), FLAGS
+        "listmount",
+        Exactly(Address("req"), REQUEST),
+        Out("ids", "ulong", "count", RESULT),
+        ULong("count"),
+        FLAGS,
     ),
     459: Syscall(
-        "lsm_get_self_attr", UInt("attr"), Irregular("context", "flags"), InOut("size", "uint"), FLAGS
+        "lsm_get_self_attr",
+        UInt("attr"),
+        Sized("context", "u32(size)"),
+        InOut("size", "uint", when=ALWAYS),
+        FLAGS,
     ),
     460: Syscall("lsm_set_self_attr", UInt("attr"), In("context", "char", "size"), UInt("size"), FLAGS),
-    461: Syscall("lsm_list_modules", Out("ids", "ulong", MODULE_IDS, RESULT), InOut("size", "uint"), FLAGS),
+    461: Syscall(
+        "lsm_list_modules",
+        Out("ids", "ulong", "before(u32(size)) // 8", RESULT),
+        InOut("size", "uint", when=ALWAYS),
+        FLAGS,
+    ),
     462: Syscall("mseal", ADDR, LENGTH, FLAGS),
-    463: Syscall("setxattrat", *AT, AT_FLAGS, NAME, Irregular("args", "args"), ULong("size")),
-    464: Syscall("getxattrat", *AT, AT_FLAGS, NAME, Irregular("args", "args"), ULong("size")),
+    463: Syscall(
+        "setxattrat",
+        *AT,
+        AT_FLAGS,
+        NAME,
+        Record("args", {0: In("value", "char", "size"), 8: UInt("size"), 12: UInt("flags")}),
+        ULong("size"),
+    ),
+    464: Syscall(
+        "getxattrat",
+        *AT,
+        AT_FLAGS,
+        NAME,
+        Record("args", {0: Out("value", "char", "size", RESULT), 8: UInt("size"), 12: UInt("flags")}),
+        ULong("size"),
+    ),
     465: Syscall("listxattrat", *AT, AT_FLAGS, *ATTRIBUTE_OUT),
     466: Syscall("removexattrat", *AT, AT_FLAGS, NAME),
     467: Syscall("open_tree_attr", *AT, FLAGS, In("attr", "char", "size"), ULong("size")),
     468: Syscall("file_getattr", *AT, Out("attr", "char", "size"), ULong("size"), AT_FLAGS),
     469: Syscall("file_setattr", *AT, In("attr", "char", "size"), ULong("size"), AT_FLAGS),
     470: Syscall(
-        "listns", Irregular("req", "req"), Out("ids", "ulong", "count", RESULT), ULong("count"), FLAGS
+        "listns",
+        Exactly(Address("req"), REQUEST),
+        Out("ids", "ulong", "count", RESULT),
+        ULong("count"),
+        FLAGS,
     ),
     471: Syscall("rseq_slice_yield"),
     472: Syscall("fchroot", FD, FLAGS),

@@ -16,7 +16,8 @@ from underglass.analysis.calls.types import (
     Type,
 )
 from underglass.analysis.calls.vocabulary import ADDRESS, named_type
-from underglass.linux.syscall_arguments import SIZES, Argument, Count, Memory, Scattered, Value
+from underglass.linux.syscall_arguments import RESULT, SIZES, TERMINATED, Memory, Value, shown
+from underglass.linux.syscall_structures import GATHERED, SCATTERED
 from underglass.linux.syscalls import SYSCALLS
 
 # A failure is -1, even where success is an address.
@@ -34,17 +35,18 @@ def describe(number: int) -> tuple[str, Prototype]:
     call = SYSCALLS.get(number)
     if call is None:
         return f"syscall_{number}", _UNKNOWN
-    names = [argument.name for argument in call.arguments]
-    types = [_type_of(argument, names) for argument in call.arguments]
+    arguments = [simple for simple in map(shown, call.arguments) if simple]
+    names = [argument.name for argument in arguments]
+    types = [_type_of(argument, names) for argument in arguments]
     outputs = (
         index
-        for index, (argument, type) in enumerate(zip(call.arguments, types, strict=True))
+        for index, (argument, type) in enumerate(zip(arguments, types, strict=True))
         if isinstance(argument, Memory) and argument.direction == "out" and isinstance(type, Pointer)
     )
     return call.name, Prototype(_RESULTS[call.result], tuple(types), next(outputs, None))
 
 
-def _type_of(argument: Argument, names: list[str]) -> Type:
+def _type_of(argument: Value | Memory, names: list[str]) -> Type:
     match argument:
         case Value(_, type, "hex"):
             return Integer(SIZES[type], "hex")
@@ -52,10 +54,13 @@ def _type_of(argument: Argument, names: list[str]) -> Type:
             named = named_type(meaning or type)
             assert isinstance(named, Integer)
             return named._replace(size=SIZES[type])
-        case Scattered(_, "in", "iovec", count) if length := _length(count, names):
+        case Memory(_, _, type, count) if type is GATHERED and (length := _length(count, names)):
             return Pointer(Array(_BUFFER, length))
         case Memory(name, _, type, capacity, filled) if name not in _SHOWN_AS_ADDRESSES:
-            element, length = named_type(type), _length(filled or capacity, names)
+            if type is SCATTERED:
+                return ADDRESS
+            element = named_type(type if isinstance(type, str) else type.name)
+            length = _length(filled or capacity, names)
             if element is None or length is None:
                 return ADDRESS
             if type == "char":
@@ -64,14 +69,9 @@ def _type_of(argument: Argument, names: list[str]) -> Type:
     return ADDRESS
 
 
-def _length(count: int | Count, names: list[str]) -> Length | None:
-    match count:
-        case int():
-            return Length("constant", count)
-        case Count("argument", name, 1, 0):
-            return Length("argument", names.index(name))
-        case Count("result", _, 1, 0):
-            return Length("result")
-        case Count("terminator"):
-            return UNTIL_ZERO
-    return None
+def _length(count: int | str, names: list[str]) -> Length | None:
+    if isinstance(count, int):
+        return Length("constant", count)
+    if count in names:
+        return Length("argument", names.index(count))
+    return {RESULT: Length("result"), TERMINATED: UNTIL_ZERO}.get(count)
