@@ -74,6 +74,18 @@ def test_a_ring_is_found_by_any_name(check_ring):
     """)
 
 
+def test_a_ring_is_followed_through_a_resize(check_ring):
+    check_ring("""
+        set_up(1 << 12 | 1 << 13); /* IORING_SETUP_SINGLE_ISSUER and IORING_SETUP_DEFER_TASKRUN */
+        read_once();
+        *layout = (struct io_uring_params){.sq_entries = 4};
+        NEED(CALL(io_uring_register, ring, 33, layout, 1) == 0, "rings that can be resized");
+        CALL(munmap, queue, 4096); CALL(munmap, entries, 4096);
+        queue = map(IORING_OFF_SQ_RING), entries = map(IORING_OFF_SQES);
+        read_once();
+    """)
+
+
 def test_closed_rings_make_room_for_new_ones(check_ring):
     check_ring("""
         for (int round = 0; round < 1100; round++) {

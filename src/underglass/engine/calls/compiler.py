@@ -131,8 +131,8 @@ class _Compiler:
             raise ValueError(f"two branches have the same value of {cases.selector}")
         selector, default = self._expression(cases.selector, context), self._scope(cases.default, inner)
         if len(branches) < 2:
-            return self.nodes.search(selector, list(branches.items()), default)
-        search = self.nodes.search(self._variable(context.free), sorted(branches.items()), default)
+            return self.nodes.search(selector, branches, default)
+        search = self.nodes.search(self._variable(context.free), branches, default)
         return self._with(context.free, selector, search)
 
     def _memory(self, memory: Memory, context: _Context) -> int:

@@ -119,13 +119,22 @@ class Nodes:
             return self.choice(test.a, otherwise, then)
         return self.add(Operation.IF, condition, then, otherwise)
 
-    def search(self, selector: int, branches: list[tuple[int, int]], default: int) -> int:
-        """A binary search among (value, node), which are sorted."""
-        if not branches:
-            return default
-        middle = len(branches) // 2
-        value, node = self.constant(branches[middle][0]), branches[middle][1]
+    def search(self, selector: int, branches: dict[int, int], default: int) -> int:
+        """Chooses a node by the selector's value."""
+        if len(branches) == 1:
+            [(value, node)] = branches.items()
+            return self.choice(self.binary(Operation.EQUAL, selector, self.constant(value)), node, default)
+        ranges = [(0, default)]  # each by its first value, but the first range has no lower end
+        for value in sorted({*branches, *(value + 1 for value in branches)}):
+            if (node := branches.get(value, default)) != ranges[-1][1]:
+                ranges.append((value, node))
+        return self._bisect(selector, ranges)
+
+    def _bisect(self, selector: int, ranges: list[tuple[int, int]]) -> int:
+        middle = len(ranges) // 2
         if not middle:
-            return self.choice(self.binary(Operation.EQUAL, selector, value), node, default)
-        low, high = (self.search(selector, half, default) for half in (branches[:middle], branches[middle:]))
-        return self.choice(self.binary(Operation.LESS, selector, value), low, high)
+            return ranges[0][1]
+        is_low = self.binary(Operation.LESS, selector, self.constant(ranges[middle][0]))
+        return self.choice(
+            is_low, self._bisect(selector, ranges[:middle]), self._bisect(selector, ranges[middle:])
+        )
