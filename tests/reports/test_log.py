@@ -8,21 +8,8 @@ import threading
 import pytest
 
 from underglass.errors import InputError, UnderglassWarning
-from underglass.reports.core_options import CoreOptions
 from underglass.reports.file_names import FileNames
-from underglass.reports.log import ALWAYS, Log
-
-
-@pytest.fixture
-def log_with(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def make(*words):
-        options = CoreOptions()
-        assert all(map(options.take, words))
-        return Log(options, 100)
-
-    return make
+from underglass.reports.log import ALWAYS
 
 
 @pytest.mark.parametrize(

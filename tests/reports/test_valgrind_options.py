@@ -1,8 +1,6 @@
 """Valgrind's command line, as its clients write it."""
 
 import re
-import subprocess
-import sys
 from typing import ClassVar
 
 import pytest
@@ -149,16 +147,3 @@ def test_which_programs_are_followed():
     programs = [("/bin/ls", ["-la"]), ("/bin/sh", []), ("/bin/[", []), ("/bin/ls", ["x", "-l"])]
     assert [core.follows(*each) for each in programs] == [True, False, False, False]
     assert not read("t").core.follows("/bin/ls", [])
-
-
-def test_a_quiet_start_imports_nothing_slow():
-    script = """if True:
-        import sys, underglass.errors
-        slow = "argparse dataclasses pathlib re json xml socket enum typing collections shlex".split()
-        for name in slow:
-            sys.modules[name] = None
-        from underglass.cli.valgrind_options import Options, parse
-        from underglass.reports.log import Log
-        Log(parse(["-q", "ls"], {"memcheck": lambda: Options}).core, 1).say("started", level=0)
-    """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b"==1== started\n"

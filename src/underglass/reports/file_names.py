@@ -14,14 +14,14 @@ class FileNames:
     def __init__(self, pid: int, parent: "FileNames | None" = None) -> None:
         self._pid = pid
         self._count = 0
-        self._directory: str = parent._directory if parent else _working_directory()
+        self.directory: str = parent.directory if parent else _working_directory()
         self._environment: dict[str, str] = parent._environment if parent else dict(os.environ)
         self.variables: dict[str, str] = {}
 
     def expand(self, pattern: str) -> str:
         """The absolute path that a pattern stands for. InputError if it is bad."""
         try:
-            return os.path.join(self._directory, self._substitute(pattern))
+            return os.path.join(self.directory, self._substitute(pattern))
         except ValueError as error:
             raise InputError(f"bad file name '{pattern}': {error}") from None
 

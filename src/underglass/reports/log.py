@@ -14,7 +14,7 @@ class Log:
     """Opens all the places that `options` name, or raises InputError. Nothing fails after that.
 
     `channels` holds them by role: "text", and "xml" and "json" where those are wanted.
-    `names` expands the names of the process's other output files.
+    `pool` has those of the whole run. `names` expands the names of the process's other output files.
     """
 
     def __init__(self, options: CoreOptions, pid: int, parent: "Log | None" = None) -> None:
@@ -23,10 +23,10 @@ class Log:
         self.names: FileNames = FileNames(pid, parent.names if parent else None)
         self.is_silent = bool(parent) and options.child_silent_after_fork
         self._start: float = parent._start if parent else time.monotonic()
-        self._all: Channels = parent._all if parent else Channels()
+        self.pool: Channels = parent.pool if parent else Channels()
         self.channels: dict[str, Channel] = {}
         if parent:
-            self.channels = {role: self._all.acquire(it.place) for role, it in parent.channels.items()}
+            self.channels = {role: self.pool.acquire(it.place) for role, it in parent.channels.items()}
             self._move_to_own_files()
         else:
             self.channels = {role: self._acquire(place) for role, place in self._places().items()}
@@ -44,11 +44,11 @@ class Log:
     def close(self) -> None:
         """Later messages are dropped."""
         while self.channels:
-            self._all.release(self.channels.popitem()[1])
+            self.pool.release(self.channels.popitem()[1])
 
     def descriptors(self) -> set[int]:
         """Those that all logs of the run use. They are copies: none is 0, 1, 2 or one that the user named."""
-        return self._all.descriptors()
+        return self.pool.descriptors()
 
     def shows(self, level: int) -> bool:
         return not self.is_silent and bool(self.channels) and level <= max(self.options.verbosity, ALWAYS)
@@ -87,7 +87,7 @@ class Log:
 
     def _acquire(self, place: Place) -> Channel:
         kind, name = place
-        return self._all.acquire((kind, self.names.expand(name)) if kind == "file" else place)
+        return self.pool.acquire((kind, self.names.expand(name)) if kind == "file" else place)
 
     def _move_to_own_files(self) -> None:
         if self.is_silent:
@@ -98,4 +98,4 @@ class Log:
             except InputError as error:
                 self.say(f"Warning: this process shares its parent's output: {error}", level=ALWAYS)
             else:
-                self._all.release(inherited)
+                self.pool.release(inherited)

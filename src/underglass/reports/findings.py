@@ -1,0 +1,153 @@
+"""What a checking tool finds, as immutable data. What is not known is None or 0.
+
+Text that comes from the target is kept as it is: each writer escapes it in its own way.
+"""
+
+import os
+from typing import NamedTuple
+
+BELOW_MAIN = "(below main)"
+LEAK_KINDS = {  # as options and suppressions name them, and as messages do
+    "definite": "definitely lost",
+    "indirect": "indirectly lost",
+    "possible": "possibly lost",
+    "reachable": "still reachable",
+}
+
+
+class StackFrame(NamedTuple):
+    """A call in progress.
+
+    `address` is a runtime address inside the current instruction, which in a caller is the call.
+    `object` is the path of the program or library. `function` is the readable form of the symbol
+    `mangled`, or "(below main)" for start-up code. `file` is a base name, found in `directory`.
+    An `inlined` frame was compiled into the next one, and has the same address.
+    """
+
+    address: int
+    object: str | None = None
+    function: str | None = None
+    mangled: str | None = None
+    directory: str | None = None
+    file: str | None = None
+    line: int = 0
+    inlined: bool = False
+
+    @property
+    def path(self) -> str | None:
+        """That of the source file."""
+        return self.file and os.path.join(self.directory or "", self.file)
+
+
+Stack = tuple[StackFrame, ...]  # innermost first
+
+
+class Note(NamedTuple):
+    """More about a finding, such as "Block was alloc'd at", and the stack that the text leads to.
+
+    `cites` is the number of an announced thread that the text names as "thread #N".
+    """
+
+    text: str
+    stack: Stack = ()
+    cites: int | None = None
+
+
+class Leak(NamedTuple):
+    """Blocks with one allocation stack and one `kind`: "definite", "indirect", "possible" or "reachable".
+
+    `indirect_bytes` counts other blocks, which only these lead to.
+    """
+
+    kind: str
+    bytes: int
+    blocks: int
+    indirect_bytes: int = 0
+
+
+class Finding(NamedTuple):
+    """One error, which happened `count` times.
+
+    `kind` is its name in Valgrind's XML, such as "InvalidRead", and `headline` says it in a line.
+    `thread` counts from 1, the main thread. `stack` is where it happened, or where leaked blocks
+    were allocated. `remark` is a line between the two, such as "Locks held: none". `cites` is as in Note.
+    `suppression_kind`, such as "Addr4", and `suppression_extra`, such as "write(buf)", are the
+    lines that a suppression needs to hide it; with no such kind, none can.
+    """
+
+    kind: str
+    headline: str
+    thread: int
+    stack: Stack
+    notes: tuple[Note, ...] = ()
+    suppression_kind: str | None = None
+    suppression_extra: str | None = None
+    leak: Leak | None = None
+    remark: str | None = None
+    thread_name: str | None = None
+    cites: int | None = None
+    count: int = 1  # type: ignore[assignment]  # hides tuple.count, which has no use here
+
+    @classmethod
+    def of_leak(cls, leak: Leak, stack: Stack, record: int, records: int, thread: int = 1) -> "Finding":
+        """Loss record number `record`, from 1, of the `records` that one leak check made."""
+        size = f"{leak.bytes + leak.indirect_bytes:,}"
+        if leak.indirect_bytes:
+            size += f" ({leak.bytes:,} direct, {leak.indirect_bytes:,} indirect)"
+        state = LEAK_KINDS[leak.kind]
+        return cls(
+            "Leak_" + state.title().replace(" ", ""),
+            f"{size} bytes in {leak.blocks:,} blocks are {state} in loss record {record:,} of {records:,}",
+            thread,
+            stack,
+            suppression_kind="Leak",
+            suppression_extra=f"match-leak-kinds: {leak.kind}",
+            leak=leak,
+        )
+
+
+class Announcement(NamedTuple):
+    """Introduces the "thread #N" of later findings. `stack` created it, and is empty for the first thread."""
+
+    number: int
+    stack: Stack = ()
+
+
+class FatalSignal(NamedTuple):
+    """The signal that ended a process. `code` and `address` are si_code and, for a fault, si_addr.
+
+    `overflowed_stack` is the size of the main thread's stack, if the fault looks like its overflow.
+    """
+
+    number: int
+    code: int
+    thread: int
+    stack: Stack
+    address: int | None = None
+    overflowed_stack: int = 0
+
+
+class Amount(NamedTuple):
+    """Of heap memory."""
+
+    bytes: int = 0
+    blocks: int = 0
+
+
+class HeapSummary(NamedTuple):
+    """What was `in_use` at exit, and what the whole run did."""
+
+    in_use: Amount
+    allocations: int
+    frees: int
+    bytes_allocated: int
+
+
+class LeakSummary(NamedTuple):
+    """The totals of one leak check. Each block is in one of them."""
+
+    definite: Amount = Amount()
+    indirect: Amount = Amount()
+    possible: Amount = Amount()
+    reachable: Amount = Amount()
+    suppressed: Amount = Amount()

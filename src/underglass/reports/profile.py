@@ -1,0 +1,75 @@
+"""Counts of events by file, function and line, as data."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import add
+from typing import NamedTuple, TypeVar
+
+from underglass.reports.frames import plain_name
+from underglass.symbols.demangle import demangle
+from underglass.symbols.symbolizer import Symbolizer
+
+Costs = tuple[int, ...]  # one for each event
+Key = TypeVar("Key", bound=Hashable)
+
+
+class SourcePlace(NamedTuple):
+    """What is not known is "???" or 0. Inlined code has its own file and line, and its host's function."""
+
+    file: str = "???"
+    function: str = "???"
+    line: int = 0
+
+
+class Profile:
+    """`events` are named as in Valgrind, such as "Ir". `descriptions` say how they were counted."""
+
+    def __init__(
+        self, events: Sequence[str], command: Sequence[str], descriptions: Sequence[str] = ()
+    ) -> None:
+        self.events = tuple(events)
+        self.command = tuple(command)
+        self.descriptions = tuple(descriptions)
+        self.costs: dict[SourcePlace, Costs] = {}
+
+    def add(self, place: SourcePlace, costs: Sequence[int]) -> None:
+        if len(costs) != len(self.events):
+            raise ValueError(f"{len(costs)} costs for the {len(self.events)} events {' '.join(self.events)}")
+        if any(costs):
+            _accumulate(self.costs, place, costs)
+
+    def totals(self) -> dict[str, int]:
+        columns = zip([0] * len(self.events), *self.costs.values(), strict=True)
+        return dict(zip(self.events, map(sum, columns), strict=True))
+
+    def grouped(self, key: Callable[[SourcePlace], Key]) -> dict[Key, Costs]:
+        """The sums of places with equal keys, such as `lambda place: place.function`."""
+        groups: dict[Key, Costs] = {}
+        for place, costs in self.costs.items():
+            _accumulate(groups, key(place), costs)
+        return groups
+
+
+def _accumulate(sums: dict[Key, Costs], key: Key, costs: Sequence[int]) -> None:
+    sums[key] = tuple(map(add, sums[key], costs) if key in sums else costs)
+
+
+def source_places(
+    symbolizer: Symbolizer, link_addresses: Iterable[int], readable: bool = True
+) -> dict[int, SourcePlace]:
+    """For the instructions of one module, all at once. Functions are named as in stacks."""
+    places = {}
+    function, end = "???", 0
+    files: dict[str, str] = {}
+    for address, frames in sorted(symbolizer.frames_of(link_addresses).items()):
+        if address >= end:  # The search for a symbol costs more than all the rest.
+            found = symbolizer.symbols.at(address)
+            name = found[0].name.partition("@")[0] if found else frames and frames[-1].function
+            function = (demangle(plain_name(name)) if readable else name) if name else "???"
+            end = found[0].link_address + found[0].size if found else 0
+        if frames and (path := frames[0].path) and frames[0].line:
+            file = files.get(path) or files.setdefault(path, os.path.normpath(path))
+            places[address] = SourcePlace(file, function, frames[0].line)
+        else:
+            places[address] = SourcePlace(function=function)
+    return places
