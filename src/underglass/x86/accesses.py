@@ -230,7 +230,8 @@ _IRREGULAR: dict[int, Callable[[Instruction, _Found], tuple[Access, ...]]] = {
         ),
         # Cache control moves no data. The rest are privileged, or have extents that no operand gives.
         _nothing: "CLFLUSH CLFLUSHOPT CLWB CLDEMOTE MONITOR MONITORX UMONITOR XSAVES XSAVES64 "
-        "XRSTORS XRSTORS64 TILELOADD TILELOADDT1 TILESTORED",
+        "XRSTORS XRSTORS64 TILELOADD TILELOADDT1 TILESTORED MONTMUL XSTORE XSTORE_ALT XSHA1 XSHA256 "
+        "XSHA512 XSHA512_ALT XCRYPTECB XCRYPTCBC XCRYPTCTR XCRYPTCFB XCRYPTOFB CCS_HASH CCS_ENCRYPT",
     }.items()
     for name in names.split()
 }
