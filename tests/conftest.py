@@ -4,6 +4,7 @@ import os
 import platform
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,18 @@ SCRIPTS = Path(sys.executable).parent
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+
+
+def pytest_configure():
+    """Undo what `nohup`, `&` or a supervisor did to signals, which the tests' programs would inherit."""
+    replacements = {
+        signal.SIGINT: signal.default_int_handler,
+        signal.SIGHUP: lambda *_: None,  # pytest still outlives its terminal, and exec resets a handler
+    }
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python itself ignores these
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, replacements.get(number, signal.SIG_DFL))
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
 def pytest_runtest_setup(item):

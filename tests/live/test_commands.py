@@ -58,15 +58,14 @@ def test_a_program_finishes_its_run_after_a_callback_fails(build, cli, tmp_path)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_makes_probe_detach_and_report(build, start, tmp_path, number):
+def test_a_signal_makes_probe_detach_and_report(build, start, started, tmp_path, number):
     (tmp_path / "script.py").write_text(SCRIPT)
     nodes = start(build(NODES))
     assert nodes.ask(1) == "2"
-    command = [UNDERGLASS, "probe", tmp_path / "script.py", "-p", str(nodes.pid)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as probe:
-        assert (probe.stdout.readline(), nodes.ask(4)) == ("inserted\n", "40")
-        probe.send_signal(number)
-        assert (probe.stdout.read(), probe.wait()) == ("1 calls\n", 0)
+    probe = started(UNDERGLASS, "probe", tmp_path / "script.py", "-p", nodes.pid)
+    assert (probe.stdout.readline(), nodes.ask(4)) == ("inserted\n", "40")
+    probe.send_signal(number)
+    assert (probe.wait(60), probe.stdout.read()) == (0, "1 calls\n")
     assert nodes.ask(4) == "8"
 
 
