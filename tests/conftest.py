@@ -67,6 +67,8 @@ def compile_c(tmp_path, need):
         path = output.with_suffix(suffix)
         path.write_text(textwrap.dedent(source))
         options = shlex.split(flags)
+        if "-fuse-ld=lld" in options:
+            need("ld.lld")
         if name.endswith(".so"):
             options += ["-shared", "-fPIC"]
         if not any(option.startswith("-static") for option in options):

@@ -114,6 +114,8 @@ def build(form, folder, need):
     """Leaves `program` in the form, and `linked` as it was before the commands that follow linking."""
     for name, text in {"shared.h": HEADER, "main.cpp": MAIN, "other.cpp": OTHER}.items():
         (folder / name).write_text(text)
+    if "-fuse-ld=lld" in form.flags:
+        need("ld.lld")
     compiler = f"{form.compiler} -w -O2 {form.flags}"
     commands = [
         f"{compiler} -c main.cpp other.cpp",

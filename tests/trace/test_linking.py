@@ -44,8 +44,7 @@ def test_calls_and_tail_calls(compile_c, trace, flags):
     "flags",
     ["", "-Wl,-z,now -fno-plt", "-Wl,-z,retpolineplt", "-Wl,-z,retpolineplt,-z,now", "-fno-plt -mretpoline"],
 )
-def test_clang_and_lld(compile_c, trace, need, flags):
-    need("ld.lld")
+def test_clang_and_lld(compile_c, trace, flags):
     compile_c(LIBRARY, name="libmath.so")
     assert (
         len(
