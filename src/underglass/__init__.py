@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from underglass.api.points import Patch, Point
     from underglass.api.process import Process, attach, launch
     from underglass.api.program import Module, Program
+    from underglass.api.running import Run, run
+    from underglass.engine.blocks import GuestBlock, GuestInstruction
+    from underglass.engine.events import Event
+    from underglass.engine.guests import Count, GuestProcess, GuestThread
+    from underglass.engine.probes import Probe, ProbeCode, probe
+    from underglass.engine.tool import Tool
     from underglass.errors import (
         DwarfError,
         ElfError,
@@ -20,6 +26,7 @@ if TYPE_CHECKING:
         PatchError,
         ProcessError,
         SnippetError,
+        ToolError,
         UnderglassError,
         UnderglassWarning,
     )
@@ -48,6 +55,8 @@ __all__ += ["DwarfError", "ElfError", "InputError", "PatchError", "ProcessError"
 __all__ += ["Array", "Counter", "HashMap", "Histogram", "Variable", "snippet"]
 __all__ += ["address_of", "buffer", "cast", "clock", "emit", "memory", "stop", "string"]
 __all__ += ["target", "thread_id"]
+__all__ += ["Count", "Event", "GuestBlock", "GuestInstruction", "GuestProcess", "GuestThread"]
+__all__ += ["Probe", "ProbeCode", "Run", "Tool", "ToolError", "probe", "run"]
 
 _HOMES = {
     "api.binary": ("Binary",),
@@ -57,6 +66,12 @@ _HOMES = {
     "patch.saved_state": ("read_state",),
     "api.outcomes": ("Exited", "Frame", "Stopped"),
     "api.process": ("Process", "attach", "launch"),
+    "api.running": ("Run", "run"),
+    "engine.blocks": ("GuestBlock", "GuestInstruction"),
+    "engine.events": ("Event",),
+    "engine.guests": ("Count", "GuestProcess", "GuestThread"),
+    "engine.probes": ("Probe", "ProbeCode", "probe"),
+    "engine.tool": ("Tool",),
     "errors": (
         "DwarfError",
         "ElfError",
@@ -64,6 +79,7 @@ _HOMES = {
         "PatchError",
         "ProcessError",
         "SnippetError",
+        "ToolError",
         "UnderglassError",
         "UnderglassWarning",
     ),

@@ -31,6 +31,10 @@ class InputError(UnderglassError):
     """An option, a filter or a file that the user wrote cannot be understood."""
 
 
+class ToolError(UnderglassError):
+    """A tool for the engine asks for something that cannot be done."""
+
+
 class UnderglassWarning(UserWarning):
     """Work goes on, but something is left out or is slow."""
 

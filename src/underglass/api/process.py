@@ -5,9 +5,10 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from underglass.api.arguments import Argument, Convention
+from underglass.api.commands import Stream, command_for
 from underglass.api.diversions import Diversion
 from underglass.api.functions import Function
 from underglass.api.invocations import Invocation
@@ -17,19 +18,13 @@ from underglass.api.program import Module
 from underglass.api.steering import Steered
 from underglass.elf import structures as elf
 from underglass.errors import InputError, PatchError, ProcessError
-from underglass.linux import proc
-from underglass.process.starting import Command, environment_block
 from underglass.snippets.compiler.context import suggest
 from underglass.snippets.target import TargetFunction, TargetVariable
 from underglass.snippets.types import Signature
 
-Stream = int | IO[Any] | None
-
 _PATIENCE = 0.1  # seconds for which a called function runs alone
 _RTLD_NOW, _RTLD_DLOPEN = 2, 0x8000_0000
 _LONGEST_REASON = 4096
-_STDOUT, _DEVNULL = -2, -3  # as in subprocess, which is slow to import
-_COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")  # PEP 538
 
 
 class _Replacement(Patch):
@@ -263,21 +258,10 @@ def launch(
     It is held with its start-up libraries loaded and no constructor run, or with `hold="first instruction"`
     before the dynamic linker starts. Raises an UnderglassError if it cannot be run.
     """
-    if isinstance(command, str | bytes | os.PathLike):
-        raise InputError(f"the command is {command!r}; give a list such as ['ls', '-l']")
     if hold not in ("libraries", "first instruction"):
         raise InputError(f"hold is {hold!r}; give 'libraries' or 'first instruction'")
-    for word in command:
-        if not isinstance(word, str | bytes | os.PathLike):
-            raise InputError(f"the command holds {word!r}; give strings or paths")
-    environment = environment_block(_own_environment() if env is None else env)
-    directory = None if cwd is None else os.fspath(cwd)
-    with ExitStack() as opened:
-        source, output = _descriptor(stdin, 0, opened), _descriptor(stdout, 1, opened)
-        streams = source, output, output if stderr == _STDOUT else _descriptor(stderr, 2, opened)
-        return Process(
-            Command([os.fsdecode(each) for each in command], environment, directory, streams), hold
-        )
+    with command_for(command, env, cwd, stdin, stdout, stderr) as checked:
+        return Process(checked, hold)
 
 
 def attach(pid: int) -> Process:
@@ -287,26 +271,3 @@ def attach(pid: int) -> Process:
     if pid == os.getpid():
         raise ProcessError("a process cannot attach to itself; start another Python to do it")
     return Process(pid, "first instruction")
-
-
-def _descriptor(stream: Stream, default: int, opened: ExitStack) -> int:
-    if stream is None:
-        return default
-    if stream == _DEVNULL:
-        return opened.enter_context(open(os.devnull, "r+b", buffering=0)).fileno()
-    with suppress(AttributeError, OSError, ValueError):
-        descriptor = stream if isinstance(stream, int) else stream.fileno()
-        os.fstat(descriptor)
-        return descriptor
-    name = "subprocess.PIPE" if stream == -1 else repr(stream)
-    raise InputError(f"{name} has no open descriptor for the program; give a file, or an end of os.pipe()")
-
-
-def _own_environment() -> dict[str, str]:
-    """Without the LC_CTYPE that Python sets for itself."""
-    variables = dict(os.environ)
-    if variables.get("LC_CTYPE") in _COERCED_LOCALES and b"\0LC_CTYPE=" not in b"\0" + proc.read(
-        os.getpid(), "environ"
-    ):
-        del variables["LC_CTYPE"]
-    return variables

@@ -125,6 +125,11 @@ OPERATIONS: dict[str, Operation] = {
     "atomic_add": Operation("iii", None, effect=True),
     "solo_add": Operation("iii", None, effect=True),  # one step for this thread, but not for others
     "compare_swap": Operation("iiii", INT, effect=True),  # expected, new; gives what was there
+    # The same as load, store and solo_add, in the thread's own block. Only probes have one.
+    "local_load": Operation("ii", INT),
+    "local_store": Operation("iii", None, effect=True),
+    "local_add": Operation("iii", None, effect=True),
+    "count": Operation("iii", None, effect=True),  # as local_add, from the counters of the probe's site
     # A function that uses integer registers only: its address, then up to six arguments.
     "call": Operation(None, INT, effect=True),
     "label": Operation("", None, effect=True),

@@ -4,7 +4,16 @@ from underglass.ir.code import Code, Instruction, Temp, type_of
 from underglass.ir.liveness import liveness
 from underglass.ir.operations import CONDITIONS, ENDS_FLOW, INT, OPERATIONS, Width, wrap
 
-_MEMORY = {"load", "store", "atomic_add", "solo_add", "compare_swap"}
+_MEMORY = {
+    "load",
+    "store",
+    "atomic_add",
+    "solo_add",
+    "compare_swap",
+    "local_load",
+    "local_store",
+    "local_add",
+}
 
 
 class InvalidCode(Exception):

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -182,6 +183,49 @@ static PyObject *wake_futex(PyObject *Py_UNUSED(module), PyObject *arguments)
     return result;
 }
 
+/* Gives False if the time ran out. */
+static PyObject *wait_futex(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    Py_buffer view;
+    Py_ssize_t offset;
+    int value, milliseconds;
+    if (!PyArg_ParseTuple(arguments, "w*nii", &view, &offset, &value, &milliseconds))
+        return NULL;
+    struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    PyThreadState *state = PyEval_SaveThread();
+    bool is_late =
+        syscall(SYS_futex, (char *)view.buf + offset, FUTEX_WAIT, value, &limit) && errno == ETIMEDOUT;
+    PyEval_RestoreThread(state);
+    PyBuffer_Release(&view);
+    return PyBool_FromLong(!is_late);
+}
+
+/* Has the kernel mark a word when this thread ends, or with offset -1 no word (set_robust_list(2)).
+ * The thread can then use no robust mutex of libc's. */
+static PyObject *hold_futex(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    Py_buffer view;
+    Py_ssize_t offset;
+    if (!PyArg_ParseTuple(arguments, "w*n", &view, &offset))
+        return NULL;
+    static __thread struct robust_list_head head;
+    static __thread struct robust_list entry;
+    char *word = (char *)view.buf + offset;
+    PyBuffer_Release(&view);
+    entry.next = &head.list;
+    head = (struct robust_list_head){{offset < 0 ? &head.list : &entry}, word - (char *)&entry, NULL};
+    if (offset >= 0)
+        *(uint32_t *)word = syscall(SYS_gettid);
+    return none_or_error(syscall(SYS_set_robust_list, &head, sizeof head));
+}
+
+/* Without Yama the call fails, and is not needed. */
+static PyObject *allow_tracer(PyObject *Py_UNUSED(module), PyObject *pid)
+{
+    prctl(PR_SET_PTRACER, PyLong_AsLong(pid));
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *discard(PyObject *Py_UNUSED(module), PyObject *memory)
 {
     Py_buffer view;
@@ -200,6 +244,9 @@ static PyMethodDef methods[] = {
     {"spawn", spawn, METH_VARARGS, NULL},
     {"map_shared", map_shared, METH_VARARGS, NULL},
     {"wake_futex", wake_futex, METH_VARARGS, NULL},
+    {"wait_futex", wait_futex, METH_VARARGS, NULL},
+    {"hold_futex", hold_futex, METH_VARARGS, NULL},
+    {"allow_tracer", allow_tracer, METH_O, NULL},
     {"discard", discard, METH_O, NULL},
     {0},
 };

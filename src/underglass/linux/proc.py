@@ -2,6 +2,8 @@
 
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import suppress
 from io import FileIO
 from typing import NamedTuple
 
@@ -65,6 +67,14 @@ def threads(pid: int) -> list[int]:
         return sorted(map(int, os.listdir(f"/proc/{pid}/task")))
     except FileNotFoundError:
         raise ProcessLookupError(pid) from None
+
+
+def known_elsewhere_as(pid: int) -> Iterator[int]:
+    """The processes that have this id in a pid namespace below ours."""
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError):
+            if str(pid) in fields(int(name))["NSpid"].split()[1:]:
+                yield int(name)
 
 
 class Memory:

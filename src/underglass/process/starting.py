@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from underglass.errors import ProcessError
@@ -22,8 +23,30 @@ def environment_block(variables: Mapping[str, str]) -> list[bytes]:
     return [os.fsencode(f"{name}={value}") for name, value in variables.items()]
 
 
-def launch(tasks: Tasks, command: Command, mask: int) -> Task:
-    """Gives the task at its PTRACE_EVENT_EXEC. `mask` is the signal mask that the program starts with."""
+class Child(NamedTuple):
+    """A new process that has not executed its program yet."""
+
+    pid: int
+    path: str
+    go: int
+    failure: int
+
+    def release(self) -> None:
+        os.write(self.go, b"\0")
+
+    def exec_error(self) -> ProcessError | None:
+        try:
+            return self.cannot_run(os.strerror(int.from_bytes(os.read(self.failure, 4), "little")))
+        except BlockingIOError:
+            return None
+
+    def cannot_run(self, cause: str) -> ProcessError:
+        return ProcessError(f"{self.path}: cannot be run: {cause}; check that it runs by itself")
+
+
+@contextmanager
+def spawned(command: Command, mask: int) -> Iterator[Child]:
+    """`mask` is the signal mask that the program starts with."""
     if not command.arguments:
         raise ProcessError("no program was given; name one to run")
     environment = environment_block(os.environ) if command.environment is None else command.environment
@@ -44,19 +67,23 @@ def launch(tasks: Tasks, command: Command, mask: int) -> Task:
             start,
             report,
         )
-        task = _seize_child(tasks, pid)
-        os.write(go, b"\0")
-        _await_exec(tasks, task)
-        if task.stopped:
-            return task
-        if os.WIFSIGNALED(task.status):
-            cause = f"{signals.name(os.WTERMSIG(task.status))} ended it as it was loaded"
-        else:
-            cause = os.strerror(int.from_bytes(os.read(failure, 4), "little"))
-        raise ProcessError(f"{path}: cannot be run: {cause}; check that it runs by itself")
+        yield Child(pid, path, go, failure)
     finally:
         for descriptor in (start, go, failure, report):
             os.close(descriptor)
+
+
+def launch(tasks: Tasks, command: Command, mask: int) -> Task:
+    """Gives the task at its PTRACE_EVENT_EXEC."""
+    with spawned(command, mask) as child:
+        task = _seize_child(tasks, child.pid)
+        child.release()
+        _await_exec(tasks, task)
+        if task.stopped:
+            return task
+        raise child.exec_error() or child.cannot_run(
+            f"{signals.name(os.WTERMSIG(task.status))} ended it as it was loaded"
+        )
 
 
 def _seize_child(tasks: Tasks, pid: int) -> Task:

@@ -33,12 +33,19 @@ def _header(module_name: str) -> Iterator[str]:
     for name, value in members:
         if name.isupper() and not name.startswith("_") and isinstance(value, int):
             yield f"#define UG_{name} {value}"
-    yield "#ifndef __ASSEMBLER__\n#include <stdint.h>"
-    for _, value in members:
-        if isinstance(value, type) and hasattr(value, "_fields_") and value.__module__ == module_name:
-            yield _c_name(value) + " {"
-            yield from (f"    {_declaration(*field)};" for field in value._fields_)
-            yield f'}};\n_Static_assert(sizeof({_c_name(value)}) == {ctypes.sizeof(value)}, "layout");'
+    structs = [it for _, it in members if hasattr(it, "_fields_") and it.__module__ == module_name]
+    yield "#ifdef __ASSEMBLER__"
+    for struct in structs:
+        prefix = _c_name(struct).removeprefix("struct ").upper()
+        yield from (
+            f"#define {prefix}_{name.upper()} {getattr(struct, name).offset}" for name, _ in struct._fields_
+        )
+        yield f"#define {prefix}_BYTES {struct.SIZE}"
+    yield "#else\n#include <stdint.h>"
+    for struct in structs:
+        yield _c_name(struct) + " {"
+        yield from (f"    {_declaration(*field)};" for field in struct._fields_)
+        yield f'}};\n_Static_assert(sizeof({_c_name(struct)}) == {struct.SIZE}, "layout");'
     yield "#endif\n"
 
 

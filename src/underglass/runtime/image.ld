@@ -2,8 +2,14 @@
 PHDRS { code PT_LOAD FLAGS(5); data PT_LOAD FLAGS(6); }
 SECTIONS {
     . = 0;
-    .text : { *(.text .text.*) } :code
-    .rodata : { *(.rodata .rodata.*) } :code
+    .text : { HIDDEN(ug_image_start = .); QUAD(0) *(.text .text.*) } :code
+    .rodata : {
+        . = ALIGN(4);
+        HIDDEN(ug_recoveries = .);
+        *(.rodata.recoveries)
+        HIDDEN(ug_recoveries_end = .);
+        *(.rodata .rodata.*)
+    } :code
     .rela.dyn : { *(.rela.*) } :code
     .dynsym : { *(.dynsym) } :code
     .dynstr : { *(.dynstr) } :code

@@ -110,7 +110,7 @@ class Emitter(ABC):
 
     def emit(self) -> None:
         for self._index, instruction in enumerate(self._code):  # noqa: B020
-            _RULES[instruction.op](self, instruction)
+            RULES[instruction.op](self, instruction)
         if any(instruction.op not in _KEEP_FLAGS for instruction in self._code):
             self.clobbered |= 1 << FLAGS
 
@@ -419,7 +419,7 @@ class Emitter(ABC):
         self.exit(instruction.detail)
 
 
-_RULES: dict[str, Callable[[Emitter, Instruction], None]] = {
+RULES: dict[str, Callable[[Emitter, Instruction], None]] = {
     op: rule
     for rule, ops in {
         Emitter._copy: "copy fcopy from_bits to_bits",
@@ -448,6 +448,6 @@ _RULES: dict[str, Callable[[Emitter, Instruction], None]] = {
 # These read the rounding mode and set the exception flags in MXCSR.
 FLOAT_OPERATIONS = frozenset(
     op
-    for op, rule in _RULES.items()
+    for op, rule in RULES.items()
     if rule in (Emitter._float_arithmetic, Emitter._float_compare, Emitter._convert)
 )

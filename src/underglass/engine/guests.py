@@ -1,0 +1,195 @@
+"""Processes and threads under the engine, as tools see them."""
+
+import os
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from underglass.engine.space import CodeSpace
+from underglass.errors import ProcessError, ToolError
+from underglass.linux import proc
+from underglass.reports.report import Report
+from underglass.runtime.image import Image
+from underglass.symbols.module import Module, ModuleFile
+from underglass.x86.codegen.registers import GENERAL_NAMES, RDX
+from underglass.x86.translate.layouts import LOCAL_STORAGE, SHADOW_REGISTERS, Guest
+
+if TYPE_CHECKING:
+    from underglass.reports.findings import Stack
+    from underglass.symbols.symbolizer import Symbolizer
+
+_EXACT = 1 << 63  # marks a frame that is not a return address
+
+
+class Count(NamedTuple):
+    """Counters from `GuestBlock.counters`, summed over all threads. `address` is the block's, at run time."""
+
+    address: int
+    module: Module | None
+    label: Any
+    values: list[int]
+
+
+class Link(Protocol):
+    """The controller's hold on one process."""
+
+    pid: int
+    base: int
+    image: Image
+    memory: proc.Memory
+    space: CodeSpace
+    asking: int  # the Guest of the thread that waits for an answer, or 0
+
+    def call(self, name: str, *arguments: int) -> int: ...
+    def symbolizer(self, file: ModuleFile) -> "Symbolizer": ...
+    def unwind_table(self, file: ModuleFile) -> bytes: ...
+
+
+class GuestProcess:
+    """One program in one process. After a fork or an exec there is another.
+
+    `report` takes the tool's findings, and `report.log.say` its other messages; the program cannot close
+    where they go. `status` is None until the end, and then the exit status or the negated number of a
+    signal. It stays None after an exec, or SIGKILL. `state` is the tool's own.
+    """
+
+    def __init__(self, link: Link, command: list[str], report: Report) -> None:
+        self._link = link
+        self.command = command
+        self.report = report
+        self.status: int | None = None
+        self.state: Any = None
+        self._counted: list[tuple[Any, array[int]]] = []
+
+    @property
+    def pid(self) -> int:
+        return self._link.pid
+
+    @property
+    def thread(self) -> "GuestThread | None":
+        """The one that waits for the tool. None in `finish` if the process has gone, and cannot be read."""
+        return GuestThread(self, self._link.asking) if self._link.asking else None
+
+    @property
+    def modules(self) -> list[Module]:
+        return list(self._link.space.modules)
+
+    def module_at(self, address: int) -> Module | None:
+        return self._link.space.module_at(address)
+
+    def symbolizer(self, module: Module) -> "Symbolizer":
+        """For the names, lines and types of a module, by link address."""
+        return self._link.symbolizer(module.file)
+
+    def mappings(self) -> list[proc.Mapping]:
+        """As the kernel lists them, so with the engine's own."""
+        return self._link.space.mappings()[1]
+
+    def read(self, address: int, size: int) -> bytes:
+        """As much as is mapped, from the start."""
+        return self._link.memory.read_some(address, size)
+
+    def read_string(self, address: int, limit: int = 4096) -> str:
+        return os.fsdecode(self.read(address, limit).partition(b"\0")[0])
+
+    def write(self, address: int, data: bytes) -> None:
+        try:
+            self._link.memory.write(address, data)
+        except ProcessLookupError:
+            raise
+        except OSError:
+            raise ProcessError(
+                f"process {self.pid} has no memory at {address:#x}; check the address"
+            ) from None
+
+    def symbol(self, name: str) -> int:
+        """The address of a function or variable of the tool's image."""
+        if name not in self._link.image.symbols:
+            raise ToolError(f"the tool's image has no `{name}`; it must start with ug_, and not be static")
+        return self._link.base + self._link.image.symbols[name]
+
+    def call(self, name: str, *arguments: int) -> int:
+        """Run `uint64_t name(struct ug_guest *, ...)` of the image, with up to three numbers, on `thread`."""
+        self.symbol(name)
+        return self._link.call(name, *arguments)
+
+    def stack(self, frames: Iterable[int]) -> "Stack":
+        """The names and lines of what `ug_stack` or `GuestThread.frames` gave."""
+        from underglass.reports.frames import stack_of
+
+        addresses = (frame - _EXACT if frame >= _EXACT else frame - 1 for frame in frames)
+        located = ((address, self.module_at(address)) for address in addresses)
+        places = (
+            (at, self.symbolizer(module), module.bias) if module else (at, None, 0) for at, module in located
+        )
+        return stack_of(places, self.report.log.options)
+
+    def counts(self) -> Iterator[Count]:
+        """Those that are not all zero. If the process has gone, as they were when it tried to exec."""
+        if self._link.asking:
+            self._read_counters()
+        for arena, values in self._counted:
+            if arena.stretch:
+                arena.stretch.unpack(graph=False)
+            for offset, count, address, label in arena.translations.labels:
+                if any(own := values[offset // 8 : offset // 8 + count]):
+                    module = arena.module or self.module_at(address)
+                    yield Count(arena.bias + address, module, label, own.tolist())
+
+    def _read_counters(self) -> None:
+        if arenas := list(self._link.space.arenas.with_counters()):
+            self._link.call("ug_gather_counters")
+        guest = self._link.asking
+        self._counted = [
+            (each, array("Q", self.read(guest + each.counters, each.counter_bytes))) for each in arenas
+        ]
+
+
+class GuestThread:
+    """Valid while the thread waits for the tool. `number` counts from 1, and `tid` is the kernel's.
+
+    `local` and `shadow_registers` are the addresses of those parts of its storage.
+    """
+
+    def __init__(self, process: GuestProcess, address: int) -> None:
+        self.process = process
+        self._address = address
+        self._guest = Guest.from_buffer_copy(process._link.memory.read(address, Guest.SIZE))
+        self.number = self._guest.number
+        self.tid = self._guest.tid
+        self.local = address + LOCAL_STORAGE
+        self.shadow_registers = address + SHADOW_REGISTERS
+
+    @property
+    def pc(self) -> int:
+        """The runtime address of the current instruction."""
+        return self._guest.pc
+
+    @property
+    def registers(self) -> dict[str, int]:
+        """The general ones and "rip"."""
+        return dict(zip(GENERAL_NAMES, self._guest.registers, strict=True), rip=self.pc)
+
+    def answer(self, result: int) -> None:
+        """Give the result of a client request."""
+        self.process._link.memory.write_word(self._address + 8 * RDX, result)
+
+    def frames(self) -> list[int]:
+        """Its stack as numbers, which is far quicker than `stack`."""
+        from functools import partial
+
+        from underglass.symbols.unwind.stacks import LoadedModule, Unwinder
+
+        link = self.process._link
+        modules = (
+            LoadedModule(it.start, it.end, it.bias, partial(link.unwind_table, it.file))
+            for it in link.space.modules
+        )
+        limit = self.process.report.log.options.num_callers
+        return [
+            frame.word for frame in Unwinder(modules).unwind(self.registers, link.memory.read_some, limit)
+        ]
+
+    def stack(self) -> "Stack":
+        """Innermost first."""
+        return self.process.stack(self.frames())

@@ -1,0 +1,54 @@
+# An image with a tool's helpers, as a module that defines IMAGE:
+#   linked = executable('x_image', 'helpers.c', kwargs: engine_image)
+#   custom_target(input: linked, output: '_image.py', kwargs: from_image, install_dir: ...)
+
+subdir('calls')
+
+translate_layouts = custom_target(
+  input: '../x86/translate/layouts.py',
+  output: 'translate_layouts.h',
+  command: build_step + ['header', 'underglass.x86.translate.layouts', '@OUTPUT@'],
+  kwargs: from_layouts,
+)
+engine_layouts = custom_target(
+  input: 'layouts.py',
+  output: 'engine_layouts.h',
+  command: build_step + ['header', 'underglass.engine.layouts', '@OUTPUT@'],
+  kwargs: from_layouts,
+)
+
+if host_machine.cpu_family() == 'x86_64'
+  engine_headers = declare_dependency(
+    sources: [translate_layouts, engine_layouts],
+    include_directories: ['.', 'runtime', '../symbols/unwind'],
+    dependencies: runtime_headers,
+  )
+  engine_runtime = static_library(
+    'engine_runtime',
+    files(
+      'runtime/calls.c',
+      'runtime/channel.c',
+      'runtime/code.c',
+      'runtime/frames.c',
+      'runtime/memory.c',
+      'runtime/signals.c',
+      'runtime/stacks.c',
+      'runtime/threads.c',
+      'runtime/x86.S',
+    ),
+    c_args: freestanding['c_args'] + ['-fno-strict-aliasing'],
+    dependencies: [engine_headers, system_call_effects],
+    pic: false,
+  )
+  engine_image = freestanding + {
+    'c_args': freestanding['c_args'] + ['-fno-strict-aliasing'],
+    'dependencies': [engine_headers],
+    'link_whole': engine_runtime,
+  }
+  custom_target(
+    input: executable('engine_image', kwargs: engine_image),
+    output: '_image.py',
+    install_dir: python.get_install_dir() / 'underglass/engine',
+    kwargs: from_image,
+  )
+endif

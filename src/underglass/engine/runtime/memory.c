@@ -1,0 +1,188 @@
+/* The runtime's own memory, and the system calls that change the program's. */
+#include <linux/mman.h>
+#include <linux/shm.h>
+
+#include "internal.h"
+
+static uint64_t program_break;
+
+void *memcpy(void *to, const void *from, size_t size)
+{
+    void *next = to;
+    __asm__ volatile("rep movsb" : "+D"(next), "+S"(from), "+c"(size) : : "memory");
+    return to;
+}
+
+void *memmove(void *to, const void *from, size_t size)
+{
+    typedef volatile uint64_t __attribute__((aligned(1), may_alias)) word;
+    if ((uintptr_t)to - (uintptr_t)from >= size)
+        return memcpy(to, from, size);
+    for (; size >= 8; size -= 8)
+        *(word *)((char *)to + size - 8) = *(const word *)((const char *)from + size - 8);
+    while (size--)
+        ((volatile char *)to)[size] = ((const char *)from)[size];
+    return to;
+}
+
+void *memset(void *to, int byte, size_t size)
+{
+    void *next = to;
+    __asm__ volatile("rep stosb" : "+D"(next), "+c"(size) : "a"(byte) : "memory");
+    return to;
+}
+
+size_t ug_poke(uint64_t to, const void *from, size_t size)
+{
+    size_t left = size;
+    __asm__ volatile("1: rep movsb; 2:" UG_RECOVER("1b", "2b")
+                     : "+D"(to), "+S"(from), "+c"(left)
+                     :
+                     : "rax", "memory");
+    return size - left;
+}
+
+size_t ug_peek(void *to, uint64_t from, size_t size)
+{
+    return ug_poke((uint64_t)to, (const void *)from, size);
+}
+
+/* At exactly `address`, unless that is 0. */
+void *try_allocate(uint64_t address, size_t size, int protection)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
+    int64_t mapped = ug_syscall6(__NR_mmap, address, size, protection, flags, -1, 0);
+    return failed(mapped) ? NULL : (void *)mapped;
+}
+
+void *ug_allocate(size_t size)
+{
+    void *pages = try_allocate(0, size, PROT_READ | PROT_WRITE);
+    if (!pages)
+        give_up(UG_PROBLEM_MEMORY, size, 0);
+    return pages;
+}
+
+void ug_release(void *pages, size_t size)
+{
+    ug_syscall(__NR_munmap, (uint64_t)pages, size, 0, 0);
+}
+
+/* For the controller. */
+uint64_t ug_allocate_for_controller(struct thread *thread, uint64_t size, uint64_t executable)
+{
+    (void)thread;
+    return (uint64_t)try_allocate(0, size, PROT_READ | PROT_WRITE | (executable ? PROT_EXEC : 0));
+}
+
+void reserve_shadow(void)
+{
+    const uint64_t size = UG_SHADOW_END - UG_SHADOW_START;
+    if (!try_allocate(UG_SHADOW_START, size, PROT_READ | PROT_WRITE))
+        give_up(UG_PROBLEM_MEMORY, size, 0);
+    ug_syscall(__NR_madvise, UG_SHADOW_START, size, MADV_DONTDUMP, 0);
+    ug_syscall(__NR_madvise, UG_SHADOW_START, size, MADV_NOHUGEPAGE, 0);
+}
+
+static bool touches_shadow(uint64_t start, uint64_t size)
+{
+    return ug_settings.wants_shadow && start < UG_SHADOW_END && start + size > UG_SHADOW_START;
+}
+
+static void unmapped(struct thread *thread, uint64_t start, uint64_t size)
+{
+    code_changed(thread, start, size, false, false, true);
+    tell(thread, UG_EVENT_UNMAP, start, size, 0, NULL);
+}
+
+static int64_t map(struct thread *thread, const uint64_t arguments[6])
+{
+    uint64_t size = whole_pages(arguments[1]), protection = arguments[2], flags = arguments[3];
+    if (flags & MAP_FIXED && touches_shadow(arguments[0], size))
+        return -ENOMEM;
+    int64_t start = pass_on(thread, __NR_mmap, arguments);
+    if (failed(start))
+        return start;
+    code_changed(thread, start, size, false, false, true);
+    if ((protection & (PROT_EXEC | PROT_WRITE)) == PROT_EXEC && !(flags & (MAP_ANONYMOUS | MAP_SHARED)))
+        ask(thread, UG_ASK_MAPPED, start, size, 0);
+    tell(thread, UG_EVENT_MAP, start, size, protection, NULL);
+    return start;
+}
+
+/* Tools hear of it first: afterwards, another thread may have the addresses already. */
+static int64_t unmap(struct thread *thread, const uint64_t arguments[6])
+{
+    uint64_t start = arguments[0], size = whole_pages(arguments[1]);
+    if (start % UG_PAGE_SIZE || !size || start + size < start || start + size > 1ull << 47 ||
+        touches_shadow(start, size))
+        return -EINVAL;
+    unmapped(thread, start, size);
+    return ug_syscall(__NR_munmap, start, size, 0, 0);
+}
+
+static int64_t remap(struct thread *thread, const uint64_t arguments[6])
+{
+    uint64_t old = arguments[0], old_size = whole_pages(arguments[1]), size = whole_pages(arguments[2]);
+    if (touches_shadow(old, old_size) || (arguments[3] & MREMAP_FIXED && touches_shadow(arguments[4], size)))
+        return -ENOMEM;
+    int64_t result = pass_on(thread, __NR_mremap, arguments);
+    uint64_t start = result, kept = size < old_size ? size : old_size;
+    if (failed(result))
+        return result;
+    if (start != old) {
+        code_changed(thread, start, size, false, false, true);
+        tell(thread, UG_EVENT_REMAP, start, kept, old, NULL);
+        if (arguments[3] & MREMAP_DONTUNMAP)
+            tell(thread, UG_EVENT_MAP, old, old_size, PROT_READ | PROT_WRITE, NULL);
+        else
+            unmapped(thread, old, old_size);
+    } else if (size < old_size) {
+        unmapped(thread, old + size, old_size - size);
+    }
+    if (size > kept)
+        tell(thread, UG_EVENT_MAP, start + kept, size - kept, PROT_READ | PROT_WRITE, NULL);
+    return result;
+}
+
+static int64_t move_break(struct thread *thread, const uint64_t arguments[6])
+{
+    uint64_t old = program_break ? program_break : (uint64_t)ug_syscall(__NR_brk, 0, 0, 0, 0);
+    uint64_t new = program_break = ug_syscall(__NR_brk, arguments[0], 0, 0, 0);
+    if (new > old)
+        tell(thread, UG_EVENT_MAP, old, new - old, PROT_READ | PROT_WRITE, "brk");
+    else if (new < old)
+        tell(thread, UG_EVENT_UNMAP, new, old - new, 0, "brk");
+    return new;
+}
+
+int64_t change_mappings(struct thread *thread, uint64_t number, const uint64_t arguments[6])
+{
+    switch (number) {
+    case __NR_mmap:
+        return map(thread, arguments);
+    case __NR_munmap:
+        return unmap(thread, arguments);
+    case __NR_mremap:
+        return remap(thread, arguments);
+    case __NR_brk:
+        return move_break(thread, arguments);
+    }
+    uint64_t start = arguments[0], size = whole_pages(arguments[1]), detail = (uint32_t)arguments[2];
+    if (number != __NR_shmat && touches_shadow(start, size))
+        return -ENOMEM;
+    int64_t result = pass_on(thread, number, arguments);
+    struct shmid64_ds segment;
+    if (failed(result))
+        return result;
+    if (number == __NR_shmat) {
+        if (ug_syscall(__NR_shmctl, arguments[0], IPC_STAT, (uint64_t)&segment, 0) == 0)
+            tell(thread, UG_EVENT_MAP, result, whole_pages(segment.shm_segsz), PROT_READ | PROT_WRITE, NULL);
+    } else if (number != __NR_madvise) {
+        code_changed(thread, start, size, detail & PROT_EXEC, detail & PROT_WRITE, false);
+        tell(thread, UG_EVENT_PROTECT, start, size, detail, NULL);
+    } else if (detail == MADV_DONTNEED || detail == MADV_REMOVE) {
+        tell(thread, UG_EVENT_CALL_WROTE, start, size, 0, NULL);
+    }
+    return result;
+}

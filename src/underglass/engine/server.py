@@ -1,0 +1,295 @@
+"""Answers the questions of one process, on a thread of its own."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING, Protocol
+
+from underglass.engine import layouts
+from underglass.engine.arenas import Arenas
+from underglass.engine.channel import Mailbox
+from underglass.engine.events import KINDS, Event
+from underglass.engine.guests import GuestProcess, GuestThread
+from underglass.engine.layouts import Slot
+from underglass.engine.space import CodeSpace, Library
+from underglass.engine.tool import Tool
+from underglass.errors import ProcessError
+from underglass.linux import proc
+from underglass.reports.log import ALWAYS
+from underglass.reports.report import Report
+from underglass.symbols.module import Module, ModuleFile
+from underglass.x86.translate.layouts import Site
+
+if TYPE_CHECKING:
+    from threading import RLock
+
+    from underglass.symbols.symbolizer import Symbolizer
+
+_EVENT_NAMES = {kind: name for name, kind in KINDS.items()}
+_PRINTING_REQUESTS = (0x1403, 0x1404)
+_COUNT_ERRORS = 0x1201
+_GREETING_TIME = 2  # seconds
+
+
+class Session(Library, Protocol):
+    tool: Tool
+    lock: "RLock"
+
+    def symbolizer(self, file: ModuleFile) -> "Symbolizer": ...
+    def unwind_table(self, file: ModuleFile) -> bytes: ...
+    def serve(self, server: "Server") -> None: ...
+    def follow(
+        self, server: "Server", thread: GuestThread, path: int, arguments: int, directory: int
+    ) -> bool: ...
+    def ended(self, server: "Server") -> None: ...
+
+
+class Server:
+    memory: proc.Memory
+    space: CodeSpace
+
+    def __init__(
+        self,
+        session: Session,
+        pid: int,
+        base: int,
+        channel: memoryview,
+        slot: int,
+        command: list[str],
+        report: Report,
+        arenas: Arenas,
+        parent: "Server | None" = None,
+    ) -> None:
+        self.session, self.pid, self.base, self.image = session, pid, base, session.tool.image
+        self.process = GuestProcess(self, command, report)
+        self.symbolizer, self.unwind_table = session.symbolizer, session.unwind_table
+        self.asking = 0
+        self.is_finished = False
+        self.own_pid = pid  # which differs in another pid namespace
+        self._mailbox = Mailbox(channel, slot, self._is_alive)
+        self._arenas, self._parent = arenas, parent
+        self._modules: list[Module] = list(parent._modules) if parent else []
+        self._tables: dict[ModuleFile, int] = (
+            dict(parent._tables) if parent else {}
+        )  # addresses of unwind tables
+        self._parcel = 0
+        self._has_started = False
+        self._born = time.monotonic()
+
+    # Talking
+
+    def run(self) -> None:
+        """Until the process has gone."""
+        self._mailbox.hold()
+        try:
+            while not self.is_finished:
+                question = self._mailbox.receive()
+                with self.session.lock:
+                    self._answer(question)
+            while self._is_alive():  # its other threads may yet look at the slot
+                time.sleep(0.001)
+        except ProcessLookupError:
+            with self.session.lock:
+                self.finish()
+        self._mailbox.release()
+        if self._has_started:
+            self._has_started = False
+            self.memory.close()
+
+    def _answer(self, question: Slot) -> None:
+        outer, self.asking = self.asking, question.guest
+        try:
+            answer = _HANDLERS[question.kind](self, *question.arguments) or 0
+        finally:
+            self.asking = outer
+        if self.process.report.must_exit and not self.is_finished:
+            self.finish()
+            self.abandon(self.process.report.exit_status(0))
+            return
+        parcel, self._parcel = self._parcel, 0
+        self._mailbox.send(
+            True, answer % 2**64, parcel and self.base + self.image.symbols["ug_install"], (parcel,)
+        )
+
+    def call(self, name: str, *arguments: int) -> int:
+        if not self.asking:
+            raise ProcessLookupError(self.pid)
+        self._mailbox.send(
+            False, 0, self.base + self.image.symbols[name], tuple(each % 2**64 for each in arguments)
+        )
+        while (reply := self._mailbox.receive()).kind != layouts.RETURNED:
+            self._answer(reply)
+        return reply.arguments[0]
+
+    def abandon(self, status: int) -> None:
+        """End the process, whose thread is waiting for an answer."""
+        self._mailbox.send(True, 0, self.base + self.image.symbols["ug_abandon"], (status,))
+
+    def _is_alive(self) -> bool:
+        """After an exec, the memory that we have open is empty."""
+        if self._has_started:
+            return bool(self.memory.read_some(self.base, 1))
+        return _is_running(self.pid) or time.monotonic() < self._born + _GREETING_TIME
+
+    def is_ours(self) -> bool:
+        """Whether `pid` surely names this process."""
+        return self._has_started and self._is_alive()
+
+    def finish(self) -> None:
+        if not self.is_finished:
+            self.is_finished = True
+            if self._has_started:
+                self.session.tool.finish(self.process)
+            self.session.ended(self)
+
+    # Questions
+
+    def _hello(self, token_address: int, token: int, own_pid: int) -> None:
+        self.memory = _find_memory(self.pid, token_address, token)
+        self.pid, self.own_pid, self._has_started = self.memory.pid, own_pid, True
+        self.space = CodeSpace(
+            self.session, self.memory, self._arenas, self._modules, self.call, self._loaded
+        )
+        parent, self._parent = self._parent, None
+        self.session.tool.start(self.process, parent.process if parent else None)
+        if not parent:
+            self.space.find_modules(0, 1 << 63)
+
+    def _loaded(self, module: Module) -> None:
+        self._forget_unwind_tables()
+        self.process.report.log.detail(f"Loaded {module.path} at {module.start:#x}")
+        self.session.tool.on_module(self.process, module)
+
+    def _translate(self, address: int, variant: int, is_known_to_change: int) -> int:
+        answer, self._parcel = self.space.translate(address, variant, bool(is_known_to_change))
+        return answer
+
+    def _mapped(self, start: int, size: int, _: int) -> None:
+        self.space.find_modules(start, start + size)
+
+    def _unmapped(self, start: int, size: int, is_still_there: int) -> None:
+        self.space.unmapped(start, start + size, bool(is_still_there))
+        self._forget_unwind_tables()
+
+    def _forked(self, pid: int, slot: int, _: int) -> None:
+        report, channel = self.process.report.fork(pid), self._mailbox.memory
+        self.session.serve(
+            Server(
+                self.session,
+                pid,
+                self.base,
+                channel,
+                slot,
+                self.process.command,
+                report,
+                self._arenas.fork(),
+                self,
+            )
+        )
+
+    def _exec(self, path: int, arguments: int, directory: int) -> int:
+        thread = GuestThread(self.process, self.asking)
+        if not self.is_borrowed_by(thread):
+            self.process._read_counters()
+            self.session.tool.before_exec(self.process)
+        return self.session.follow(self, thread, path, arguments, directory)
+
+    def is_borrowed_by(self, thread: GuestThread) -> bool:
+        """Whether the thread is the child of a vfork."""
+        return bool(thread._guest.borrows_memory)
+
+    def _end(self, status: int, code: int, address: int) -> int:
+        process, number = self.process, status >> 8
+        process.status = -number or status
+        if number:
+            from underglass.engine.crashes import describe
+
+            process.report.fatal_signal(describe(GuestThread(process, self.asking), number, code, address))
+        self.finish()
+        return process.report.exit_status(status)
+
+    def _event(self, address: int, *_: int) -> None:
+        thread, tool = GuestThread(self.process, self.asking), self.session.tool
+        found = layouts.Event.from_buffer_copy(self.memory.read(address, layouts.Event.SIZE))
+        name = self.process.read_string(found.name, 128) if found.name else ""
+        event = Event(_EVENT_NAMES[found.kind], found.address, found.size, found.detail, name)
+        if event.kind == "request" and event.detail == _COUNT_ERRORS:
+            thread.answer(self.process.report.errors)
+        elif event.kind == "request" and event.detail in _PRINTING_REQUESTS:
+            from underglass.engine.printing import print_for
+
+            print_for(thread, event.address, with_stack=event.detail == _PRINTING_REQUESTS[1])
+        if event.kind in tool.events:
+            tool.on_event(thread, event)
+
+    def _callback(self, site: int, input: int, _: int) -> None:
+        method = getattr(self.session.tool, self.process.read_string(site + Site.SIZE, 256))
+        method(GuestThread(self.process, self.asking), input)
+
+    def _message(self, *numbers: int) -> int:
+        return self.session.tool.on_message(GuestThread(self.process, self.asking), *numbers)
+
+    def _forget_unwind_tables(self) -> None:
+        self.memory.write_word(self.process.symbol("ug_unwind_tables"), 0)
+
+    def _send_unwind_tables(self, *_: int) -> int:
+        from underglass.symbols.unwind.tables import build_directory
+
+        for module in self._modules:
+            if module.file not in self._tables:
+                self._tables[module.file] = self.place(self.unwind_table(module.file))
+        directory = self.place(
+            build_directory((it.start, it.end, it.bias, self._tables[it.file]) for it in self._modules)
+        )
+        self.memory.write_word(self.process.symbol("ug_unwind_tables"), directory)
+        return directory
+
+    def place(self, data: bytes, executable: bool = False) -> int:
+        """Copy bytes to new pages of the process."""
+        address = self.call("ug_allocate_for_controller", len(data), executable)
+        if not address:
+            self._problem(layouts.PROBLEM_MEMORY, len(data), 0)
+        self.memory.write(address, data)
+        return address
+
+    def _problem(self, problem: int, first: int, second: int) -> None:
+        from underglass.engine.crashes import explain
+
+        self.process.report.log.say(*explain(self.process, problem, first, second), level=ALWAYS)
+
+
+def _find_memory(pid: int, token_address: int, token: int) -> proc.Memory:
+    """A parent in another pid namespace knows its child by a number that is not ours."""
+    for candidate in chain([pid], proc.known_elsewhere_as(pid)):
+        with suppress(OSError):
+            memory = proc.Memory(candidate)
+            if memory.read_some(token_address, 8) == token.to_bytes(8, "little"):
+                return memory
+            memory.close()
+    if not _is_running(pid):
+        raise ProcessLookupError(pid)
+    raise ProcessError(f"the memory of process {pid} cannot be opened; run as root")
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return proc.fields(pid)["State"][0] not in "ZX"
+    except ProcessLookupError:
+        return False
+
+
+_HANDLERS: dict[int, Callable[..., int | None]] = {
+    layouts.ASK_HELLO: Server._hello,
+    layouts.ASK_TRANSLATION: Server._translate,
+    layouts.ASK_MAPPED: Server._mapped,
+    layouts.ASK_UNMAPPED: Server._unmapped,
+    layouts.ASK_FORKED: Server._forked,
+    layouts.ASK_EXEC: Server._exec,
+    layouts.ASK_END: Server._end,
+    layouts.ASK_EVENT: Server._event,
+    layouts.ASK_CALLBACK: Server._callback,
+    layouts.ASK_UNWIND_TABLES: Server._send_unwind_tables,
+    layouts.ASK_PROBLEM: Server._problem,
+    layouts.ASK_TOOL: Server._message,
+}
