@@ -132,6 +132,8 @@ class Description:
     ) -> Place:
         if rule in _CANCEL and sources[0] == sources[1]:
             sources = (constant(0, sources[0].size // lanes),) * 2 + sources[2:]
+        elif rule == Rule.ADD and sources == (sources[0],) * 2:
+            rule, sources = Rule.SHIFT_LEFT, (sources[0], constant(1), constant(0, sources[0].size // lanes))
         elif rule in _BY_TABLE:
             assert isinstance(detail, int)
             sources, detail = _reduce(sources, detail, lanes)

@@ -63,11 +63,7 @@ def _pair(d: Description) -> Sources:
 
 
 def _binary(rule: Rule, d: Description) -> None:
-    first, second = _pair(d)
-    if rule == Rule.ADD and first == second:
-        _compute(d, Rule.SHIFT_LEFT, (first, constant(1), constant(0, first.size)))
-    else:
-        _compute(d, rule, (first, second))
+    _compute(d, rule, _pair(d))
 
 
 def _only_status(rule: Rule, d: Description) -> None:

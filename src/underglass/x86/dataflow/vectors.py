@@ -184,6 +184,7 @@ ROWS: dict[Row, str] = {
     partial(_by_lane, Rule.ALL, 2, lane=8, detail=0xFFFF): "psadbw",
     partial(_by_lane, Rule.ALL, 2, lane=8): "gf2p8affine{,inv}qb vpmultishiftqb",
     partial(_by_lane, Rule.ALL, 2, lane=16): "aes{enc,dec}{,last} mpsadbw vdbpsadbw",
+    lambda d: d.result(Rule.ALL, tuple(d.operands)): "insertq extrq",
     _saturating_difference: "psub{s,us}{b,w}",
     _multiply_low_halves: "pmul{,u}dq",
     partial(_floating, 1): "{sqrt,rcp,rsqrt,rcp14,rsqrt14,round,rndscale,getexp,getmant,reduce}" + _FLOATS,
