@@ -99,6 +99,12 @@ def cli(tmp_path):
 
 
 @pytest.fixture
+def engine(cli):
+    """engine("--tool=none", program) runs `underglass-valgrind` to its end and gives the CompletedProcess."""
+    return lambda *arguments, **options: cli("valgrind", *arguments, **options)
+
+
+@pytest.fixture
 def trace(cli, tmp_path):
     """trace("-e", "malloc", program) runs the tracer to its end and gives a tracing.Traced."""
     from tracing import Traced

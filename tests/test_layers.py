@@ -3,6 +3,8 @@
 import ast
 from pathlib import Path
 
+import underglass
+
 SOURCE = Path(__file__).parents[1] / "src" / "underglass"
 LAYERS = [
     "errors",
@@ -26,6 +28,7 @@ LAYERS = [
     "cli",
 ]
 OPEN_TO_TOOLS = {"errors", "reports", "api", "analysis", "tools"}
+ABOVE_API = LAYERS[LAYERS.index("api") + 1 :]
 
 
 def imports():
@@ -39,7 +42,12 @@ def imports():
             else:
                 names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in names:
-                if name.startswith("underglass.") and layer != "__init__":
+                is_public = name.removeprefix("underglass.") in underglass.__all__
+                if (
+                    name.startswith("underglass.")
+                    and layer != "__init__"
+                    and not (is_public and layer in ABOVE_API)
+                ):
                     yield path, layer, name.split(".")[1]
 
 
