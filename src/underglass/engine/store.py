@@ -18,6 +18,7 @@ _HEADER = struct.Struct("<7Q")  # the sizes of the parts, and the bytes of count
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OWN_CODE = ("engine", "ir", "x86", "x86/codegen", "x86/dataflow", "x86/translate")
 _WORTH_SAVING = 256  # to translate a byte takes about as long as to save this many
+_ALWAYS_SAVED = 32 << 20  # and to load the translator as long as to save this many
 
 
 class Stretch:
@@ -66,7 +67,8 @@ class Stretch:
     def save(self) -> None:
         translations = self.translations
         size = len(translations.code)
-        if self._key and (size - self._saved_size) * _WORTH_SAVING > size:
+        grown = size - self._saved_size
+        if self._key and grown and grown * _WORTH_SAVING + _ALWAYS_SAVED > size:
             labels, graph = translations.labels, (translations.heads, translations.waiting)
             tables = (memoryview(table).cast("B") for table in self._tables())
             parts: list[cache.Bytes] = [

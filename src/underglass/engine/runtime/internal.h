@@ -22,6 +22,7 @@
 #define SYSTEM_CALL_SIZE 2
 #define TRAP_FLAG 0x100ull
 #define DIRECTION_FLAG 0x400ull
+#define ALIGNMENT_FLAG 0x40000ull
 
 enum { PENDING_SIGNAL = 1, PENDING_STOP = 2 };
 
@@ -61,6 +62,7 @@ struct thread {
     bool is_last;
     bool clears_handlers;
     bool raising;
+    bool owes_alignment_flag;
     uint32_t stop_depth;
     bool missed;        /* the address to dispatch belongs in the jump table */
     uint64_t mask;      /* as the program sees it */

@@ -122,14 +122,19 @@ static void on_fault(struct thread *thread, siginfo_t *info, struct ucontext *co
         return;
     if (!place && !guest->acting && !thread->raising)
         give_up(UG_PROBLEM_CRASH, registers->rip, guest->pc);
+    bool is_probe = place && place->state & UG_PLACE_PROBE;
+    if (is_probe && info->si_signo == SIGBUS && info->si_code == BUS_ADRALN) {
+        /* The program checks alignment, but not ours: take one step without that. */
+        registers->eflags = (registers->eflags & ~ALIGNMENT_FLAG) | TRAP_FLAG;
+        thread->owes_alignment_flag = true;
+        return;
+    }
     bool is_memory = info->si_signo == SIGSEGV || info->si_signo == SIGBUS;
     if (place && !is_memory && named)
         info->si_addr = (void *)address;
     /* A probe that looks at the shadow of a wild address faults first. */
-    bool is_probe = place && place->state & UG_PLACE_PROBE && ug_settings.wants_shadow;
-    uint64_t shadowed = (named - UG_SHADOW_OFFSET) ^ UG_SHADOW_BIT;
-    if (is_probe && is_memory && named && !ug_has_shadow(shadowed))
-        info->si_addr = (void *)(registers->cr2 = shadowed);
+    if (is_probe && is_memory && ug_settings.wants_shadow && !ug_has_shadow(named))
+        info->si_addr = (void *)(registers->cr2 = (named - UG_SHADOW_OFFSET) ^ UG_SHADOW_BIT);
     if (thread->raising && is_memory) { /* a page fault, in the fetch of an instruction in user mode */
         registers->trapno = named ? 14 : 13;
         registers->err = named ? 0x14 | (info->si_code == SEGV_ACCERR) : 0;
@@ -161,6 +166,10 @@ static void on_signal(int number, siginfo_t *info, struct ucontext *context)
     struct thread *thread = thread_of(ug_current_guest());
     struct ug_guest *guest = &thread->guest;
     struct sigcontext *registers = &context->uc_mcontext;
+    if (registers->eflags & ALIGNMENT_FLAG)
+        __asm__ volatile("lea -128(%%rsp), %%rsp; push $0; popf; lea 128(%%rsp), %%rsp" : : : "cc", "memory");
+    registers->eflags |= ALIGNMENT_FLAG * thread->owes_alignment_flag;
+    thread->owes_alignment_flag = false;
     bool is_fault_signal = FAULTS & BIT_OF(number);
     if (number == SIGTRAP &&
         (info->si_code == TRAP_TRACE || (info->si_code == SI_QUEUE && info->si_errno == NUDGE))) {

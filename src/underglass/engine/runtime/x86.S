@@ -9,7 +9,7 @@
 
 #define FIELD(name) %gs:UG_GUEST_##name
 #define HOME(number) %gs:8 * number
-#define DIRECTION_FLAG 0x400
+#define MODE_FLAGS 0x40400 /* direction and alignment check, which C needs clear */
 #define TRAP_FLAG 0x100
 
 .macro label name
@@ -68,9 +68,10 @@ ug_function ug_enter
     pushf
     pop %rdx
     mov %rdx, UG_GUEST_FLAGS(%rax)
-    test $DIRECTION_FLAG, %edx
+    test $MODE_FLAGS, %edx
     jz 2f
-    cld
+    push $0
+    popf
 2:  mov UG_SITE_ADDRESS(%r10), %rcx
     mov %rcx, UG_GUEST_PC(%rax)
     movzwl UG_SITE_SIZE(%r10), %ecx
@@ -92,9 +93,10 @@ ug_function ug_enter
     test %r10, %r10
     jz ug_dispatch
     caller_saved load
-    testl $DIRECTION_FLAG, UG_GUEST_FLAGS(%rax)
+    testl $MODE_FLAGS, UG_GUEST_FLAGS(%rax)
     jz 3f
-    std
+    push UG_GUEST_FLAGS(%rax)
+    popf
 3:  movl $0, UG_GUEST_IN_RUNTIME(%rax)
     cmpl $0, UG_GUEST_PENDING(%rax)
     jne 5f
@@ -110,6 +112,12 @@ ug_function ug_enter
 ug_function ug_dispatch
     movl $1, FIELD(IN_RUNTIME)
     mov FIELD(STACK), %rsp
+    pushf
+    testl $MODE_FLAGS, (%rsp)
+    jz 2f
+    push $0
+    popf
+2:  mov FIELD(STACK), %rsp
     mov FIELD(SELF), %rdi
     call next_entry
     mov %rax, %r10
@@ -120,9 +128,10 @@ ug_function ug_dispatch
     caller_saved load
     callee_saved load
     mov UG_GUEST_PC(%rax), %rcx
-    testl $DIRECTION_FLAG, UG_GUEST_FLAGS(%rax)
+    testl $MODE_FLAGS, UG_GUEST_FLAGS(%rax)
     jz 1f
-    std
+    push UG_GUEST_FLAGS(%rax)
+    popf
 1:  load 4, rsp
     mov UG_GUEST_STATUS(%rax), %rax
     add $127, %al /* overflows if it is 1 */

@@ -147,7 +147,7 @@ class Writer:
         data, start, head = *self.source[:2], key & _ADDRESS_MASK
         borrowed = (1 << RCX | 1 << R11) & ~self.stolen
         self.code += sequences.save(borrowed)
-        self.place(head, borrowed)
+        self.place(head, borrowed | layouts.PLACE_PROBE)
         self.code += (
             check(head, data[head - start : end - start]) + b"\xe3\x05" + _NEAR_JUMPS[ALWAYS]
         )  # jrcxz
