@@ -1,9 +1,10 @@
 """Short sequences from optimised code and from C libraries, and what must and must not be reported."""
 
 import subprocess
+import threading
 
 import pytest
-from definedness_rig import OPERANDS, Verdict, compile_with_headers
+from definedness_rig import OPERANDS, Verdict, compile_with_headers, span
 from iced_x86 import Decoder, FlowControl
 
 from underglass.analysis.definedness.layouts import DIRTY_FLAGS, DIRTY_OPMASKS, DIRTY_VECTORS
@@ -63,6 +64,7 @@ SILENT = {
     "sbb with itself": ("stc; sbb eax, eax; test eax, eax; je .", {"rax": (5, -1)}),
     "all ones by pcmpeq": ("pcmpeqd xmm0, xmm0; ptest xmm0, xmm0; je .", {"xmm0": (5, -1)}),
     "all ones by vpternlog": ("vpternlogd zmm0, zmm0, zmm0, 255; vptest ymm0, ymm0; je .", {"zmm0": (5, -1)}),
+    "all ones by vcmptrueps": ("vcmptrueps ymm0, ymm0, ymm0; vptest ymm0, ymm0; je .", {"ymm0": (5, -1)}),
     "a scalar below rubbish": (
         "cvtsi2sd xmm0, eax; addsd xmm0, xmm0; ucomisd xmm0, xmm0; jp .",
         {"xmm0": (0, -1)},
@@ -140,6 +142,7 @@ def test_reported_once(run, name):
         ("vmaskmovps xmm0, xmm1, [rbx]", {"xmm1": (1 << 63, 0)}, [4, 5, 6, 7]),
         ("vpgatherdd xmm0{k1}, [rbx+xmm1*2]", {"k1": (2, 0), "xmm1": (-3 << 32, 0)}, [-6, -5, -4, -3]),
         ("bt word ptr [rbx], cx", {"cx": (-17, 0)}, [-4, -3]),
+        ("mov al, [rbx+rcx*4-3]", {"rcx": (5, 0)}, [17]),
         ("xlatb", {"al": (200, 0)}, [200]),
         # The rig has both the instruction and the gs base at the start of its memory.
         ("mov al, [rip+300]", {}, [306 - OPERANDS]),
@@ -149,6 +152,31 @@ def test_reported_once(run, name):
 def test_only_active_lanes_are_loaded(rig, run, text, given, expected):
     run(text, **given)
     assert (touched_bytes(rig.log.loaded), rig.log.outside) == (expected, 0)
+
+
+def test_the_fs_base_is_added(rig, run):
+    # On x86-64 a thread's pthread_t is its thread pointer.
+    run("mov al, fs:[rcx]", rcx=(rig.values["rbx"] + 7 - threading.get_ident(), 0))
+    assert touched_bytes(rig.log.loaded) == [7]
+
+
+@pytest.mark.parametrize(
+    ("address", "exact"),
+    [
+        ("rcx+rdx*8-5", False),
+        ("rcx+rdx*4", True),
+        ("rcx+rcx", True),
+        ("rcx*2+7", True),
+        ("rcx+rcx*4", False),
+        ("ecx+edx", True),
+    ],
+)
+@pytest.mark.parametrize("to", ["rax", "ecx", "ax"])
+def test_lea_against_the_processor(rig, assemble, to, address, exact):
+    [(code, _)] = assemble(f"lea {to}, [{address}]")
+    assert (
+        rig.trials(code, [span(name) for name in ("rax", "rcx", "rdx")], 0, exact, 100, 1) == Verdict.PASSED
+    )
 
 
 @pytest.mark.parametrize("save", ["fxsave", "xsave", "xsavec"])

@@ -44,6 +44,23 @@ def test_every_write_that_the_decoder_knows_has_a_flow(every_form):
                 assert any(flow.destination.overlaps(place) for flow in flows(code)), instruction
 
 
+def test_simple_flows_write_the_same_bytes_by_the_simple_rules(every_form):
+    def written(found):
+        places = [
+            flow.destination
+            for flow in found
+            if flow.destination.offset < SPARE_OFFSET or flow.destination.space >= 0
+        ]
+        return {byte for place in places for byte in bytes_of(place)}
+
+    for code, instruction in every_form[::3]:
+        assert written(simple_flows(code)) == written(flows(code)), instruction
+        for rule, destination, sources, lanes, _, _ in simple_flows(code):
+            assert rule <= Rule.COPY and lanes == 1, instruction
+            assert all(source.space != CONSTANT for source in sources), instruction
+            assert rule != Rule.COPY or [source.size for source in sources] == [destination.size], instruction
+
+
 def bytes_of(place):
     return [(place.space, place.offset + n) for n in range(place.size)]
 

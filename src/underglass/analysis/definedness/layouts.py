@@ -7,6 +7,7 @@ from typing import Annotated
 
 from underglass.layout import SharedStruct, i64, u8, u16, u32, u64
 from underglass.x86.dataflow import register_file as _file
+from underglass.x86.dataflow import terms as _terms
 from underglass.x86.dataflow.terms import Rule
 
 SHADOW_SIZE = _file.REGISTER_FILE_SIZE
@@ -37,6 +38,8 @@ globals().update({f"RULE_{rule.name}": rule.value for rule in Rule})
     STEP_STORE,
     STEP_IRREGULAR,
 ) = range(len(Rule), len(Rule) + 8)
+
+TABLE_AND, TABLE_OR, TABLE_XOR = _terms.A & _terms.B, _terms.A | _terms.B, _terms.A ^ _terms.B
 
 FETCH_XMM, FETCH_YMM, FETCH_ZMM, FETCH_OPMASK, FETCH_MMX, FETCH_FLAGS = 0, 16, 32, 64, 72, 80
 

@@ -106,6 +106,7 @@ UG_INLINE bool ug_any_undefined(const uint64_t *shadow, unsigned offset, unsigne
     uint64_t found = 0;
     if (offset & UG_IN_STEP)
         return false;
+
     for (; size > 8; size -= 8, offset += 8)
         found |= shadow[offset / 8];
     return found | ug_get(shadow, offset, size);

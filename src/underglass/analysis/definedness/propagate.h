@@ -4,6 +4,7 @@
  * x87 register's contents, and takes about 4 KiB of stack. machine.h says what the includer defines. */
 #pragma once
 
+#include "lanes.h"
 #include "rules.h"
 #include "search.h"
 #include "transfers.h"
@@ -30,86 +31,6 @@ UG_INLINE void ug_write_outcome(struct ug_machine *machine, const struct ug_rule
 UG_APART void ug_run_rare_rule(struct ug_machine *machine, const struct ug_rule_step *step)
 {
     ug_write_outcome(machine, step, ug_apply(machine, step, step->rule, 0));
-}
-
-/* The destination may be a source too, so it is written last. */
-UG_INLINE void ug_write_vector(struct ug_machine *machine, unsigned offset, unsigned size,
-                               const uint64_t *words)
-{
-    for (; size > 8; size -= 8, offset += 8)
-        machine->shadow[offset / 8] = *words++;
-    ug_put(machine->shadow, offset, size, *words);
-}
-
-UG_INLINE bool ug_sources_undefined(const struct ug_machine *machine, const struct ug_rule_step *step,
-                                    unsigned first, unsigned lanes)
-{
-    for (unsigned n = 0; n < step->source_count; n++) {
-        struct ug_shadow_operand source = step->sources[n];
-        if (ug_any_undefined(machine->shadow, source.at + first * source.stride,
-                             source.size + (lanes - 1) * source.stride))
-            return true;
-    }
-    return false;
-}
-
-UG_INLINE void ug_each_lane(struct ug_machine *machine, const struct ug_rule_step *step, unsigned rule)
-{
-    uint64_t words[8], lane_mask = ug_ones(step->width);
-    unsigned bits = 8 * step->width, lane = 0;
-    for (unsigned n = 0; !n || lane < step->lanes; n++) {
-        uint64_t word = 0;
-        for (unsigned at = 0; at < 64 && lane < step->lanes; at += bits)
-            word |= (ug_apply(machine, step, rule, lane++).undefined & lane_mask) << at;
-        words[n] = word;
-    }
-    ug_write_vector(machine, step->to.at, step->lanes * step->width, words);
-}
-
-UG_APART void ug_run_lanes(struct ug_machine *machine, const struct ug_rule_step *step)
-{
-    if (ug_sources_undefined(machine, step, 0, step->lanes))
-        ug_each_lane(machine, step, step->rule);
-    else
-        ug_fill(machine->shadow, step->to.at, step->lanes * step->width, 0);
-}
-
-UG_APART void ug_run_all(struct ug_machine *machine, const struct ug_rule_step *step)
-{
-    uint64_t undefined = 0, reached = step->detail ? step->detail : UG_UNDEFINED;
-    for (unsigned lane = 0; lane < step->lanes; lane++)
-        undefined |= (uint64_t)ug_sources_undefined(machine, step, lane, 1) << lane;
-    if (step->width < 8)
-        reached &= ug_ones(step->width);
-    for (unsigned lane = 0; lane < step->lanes; lane++)
-        ug_fill(machine->shadow, step->to.at + lane * step->width, step->to.size,
-                undefined >> lane & 1 ? reached : 0);
-}
-
-UG_APART void ug_run_shuffle(struct ug_machine *machine, const struct ug_rule_step *step)
-{
-    const uint16_t *offsets = (const uint16_t *)(step + 1);
-    const uint8_t *shadow = (const uint8_t *)machine->shadow;
-    uint64_t words[8], word = 0;
-    for (unsigned n = step->width; n--;) {
-        word = word << 8 | (offsets[n] & UG_IN_STEP ? 0 : shadow[offsets[n]]);
-        words[n / 8] = word;
-    }
-    ug_write_vector(machine, step->to.at, step->to.size, words);
-}
-
-UG_APART void ug_run_top_bits(struct ug_machine *machine, const struct ug_rule_step *step)
-{
-    struct ug_shadow_operand source = step->sources[0];
-    const uint8_t *tops = (const uint8_t *)machine->shadow + source.at + source.size - 1;
-    uint64_t bits = 0;
-    unsigned lane = 0;
-    for (; source.size == 1 && lane + 8 <= step->lanes; lane += 8)
-        bits |=
-            (machine->shadow[(source.at + lane) / 8] & 0x8080808080808080) * 0x0002040810204081 >> 56 << lane;
-    for (; lane < step->lanes; lane++)
-        bits |= (uint64_t)(tops[lane * source.size] >> 7) << lane;
-    machine->shadow[step->to.at / 8] = bits;
 }
 
 UG_APART void ug_run_search(struct ug_machine *machine, const struct ug_rule_step *step)
@@ -174,8 +95,10 @@ UG_INLINE bool ug_register_undefined(uint64_t *shadow, unsigned bit)
         *flags &= *flags & UG_ALL_FLAGS ? UG_ALL_FLAGS | 0xffull << 48 : 0;
         return *flags;
     }
-    if (bit >= UG_DIRTY_VECTORS)
-        return ug_any_undefined(shadow, UG_SHADOW_VECTORS + 64 * (bit - UG_DIRTY_VECTORS), 64);
+    if (bit >= UG_DIRTY_VECTORS) {
+        const uint64_t *words = &shadow[UG_SHADOW_VECTORS / 8 + 8 * (bit - UG_DIRTY_VECTORS)];
+        return words[0] | words[1] | words[2] | words[3] | words[4] | words[5] | words[6] | words[7];
+    }
     if (bit == UG_DIRTY_X87)
         return ug_any_undefined(shadow, UG_SHADOW_X87_CODES, 1) ||
                ug_any_undefined(shadow, UG_SHADOW_X87, 128);

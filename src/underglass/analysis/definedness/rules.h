@@ -57,9 +57,23 @@ UG_INLINE struct ug_outcome ug_nothing_known(void)
     return (struct ug_outcome){UG_UNDEFINED, UG_ALL_FLAGS};
 }
 
+UG_INLINE unsigned ug_table(const struct ug_rule_step *step, unsigned rule)
+{
+    return rule == UG_RULE_AND   ? UG_TABLE_AND
+           : rule == UG_RULE_OR  ? UG_TABLE_OR
+           : rule == UG_RULE_XOR ? UG_TABLE_XOR
+                                 : step->detail;
+}
+
 UG_INLINE struct ug_bits ug_logic(unsigned table, struct ug_bits a, struct ug_bits b, struct ug_bits c)
 {
-    uint64_t may_be[2] = {0, 0};
+    uint64_t either = a.undefined | b.undefined, may_be[2] = {0, 0};
+    if (table == UG_TABLE_XOR)
+        return ug_difference(a, b);
+    if (table == UG_TABLE_AND)
+        return (struct ug_bits){a.value & b.value, either & ug_most(a) & ug_most(b)};
+    if (table == UG_TABLE_OR)
+        return (struct ug_bits){a.value | b.value, either & ~(ug_least(a) | ug_least(b))};
 #pragma GCC unroll 8
     for (unsigned row = 0; row < 8; row++) {
         uint64_t possible = (row & 4 ? ug_most(a) : ~ug_least(a)) & (row & 2 ? ug_most(b) : ~ug_least(b)) &
@@ -106,6 +120,7 @@ UG_INLINE struct ug_outcome ug_add(struct ug_bits a, struct ug_bits b, struct ug
     struct ug_bits x = {a.value << up | beneath, a.undefined << up}, y = {b.value << up, b.undefined << up};
     struct ug_bits signed_x = {x.value ^ sign, x.undefined}, signed_y = {y.value ^ sign, y.undefined};
     bool carries[2], negative[2], overflows[2], zero[2];
+#pragma GCC unroll 2
     for (unsigned end = 0; end < 2; end++) {
         uint64_t in = end ? ug_most(carry) : ug_least(carry);
         unsigned __int128 plain =
@@ -195,7 +210,8 @@ UG_INLINE struct ug_outcome ug_shift(const struct ug_machine *machine, const str
                          ug_flag(UG_FLAG_AF, adjust));
 }
 
-UG_INLINE bool ug_test(const struct ug_machine *machine, const struct ug_rule_step *step, unsigned lane)
+/* Of one lane, which may be a whole vector. */
+UG_INLINE bool ug_test(const struct ug_machine *machine, const struct ug_rule_step *step)
 {
     struct ug_bits in[3];
     uint64_t undefined = 0;
@@ -203,8 +219,7 @@ UG_INLINE bool ug_test(const struct ug_machine *machine, const struct ug_rule_st
         unsigned part = size < 8 ? size : 8;
         for (unsigned n = 0; n < 3; n++) {
             struct ug_shadow_operand source = step->sources[n];
-            in[n] =
-                ug_bits_at(machine, step, source.at + lane * source.stride + done, source.size ? part : 0);
+            in[n] = ug_bits_at(machine, step, source.at + done, source.size ? part : 0);
         }
         struct ug_bits word = ug_logic(step->detail, in[0], in[1], in[2]);
         if (ug_least(word) & ug_ones(part))
@@ -326,7 +341,7 @@ UG_INLINE struct ug_outcome ug_apply(const struct ug_machine *machine, const str
                                      unsigned rule, unsigned lane)
 {
     if (rule == UG_RULE_TEST)
-        return ug_plain(ug_all_if(ug_test(machine, step, lane)));
+        return ug_plain(ug_all_if(ug_test(machine, step)));
     unsigned size = step->sources[0].size;
     struct ug_bits a = ug_lane(machine, step, step->sources[0], lane),
                    b = ug_lane(machine, step, step->sources[1], lane);
@@ -342,8 +357,7 @@ UG_INLINE struct ug_outcome ug_apply(const struct ug_machine *machine, const str
         return ug_plain(ug_permute(machine, step, a, lane));
     case UG_RULE_SELECT:
         return ug_plain(ug_choose(a.undefined >> lane & 1, a.value >> lane & 1, b, c));
-    case UG_RULE_BLEND:
-        return ug_plain(ug_choose(a.undefined >> (8 * size - 1), a.value >> (8 * size - 1), b, c));
+
     case UG_RULE_CHOOSE:
         a = ug_condition(machine, step);
         return ug_plain(ug_choose(a.undefined, a.value, b, c));
@@ -354,14 +368,10 @@ UG_INLINE struct ug_outcome ug_apply(const struct ug_machine *machine, const str
     case UG_RULE_EXPAND:
         return ug_plain(ug_repack(machine, step, a, lane, rule == UG_RULE_EXPAND));
     case UG_RULE_AND:
-        return ug_result(a.value & b.value, (a.undefined | b.undefined) & ug_most(a) & ug_most(b), size, 0);
     case UG_RULE_OR:
-        return ug_result(a.value | b.value, (a.undefined | b.undefined) & ~(ug_least(a) | ug_least(b)), size,
-                         0);
     case UG_RULE_XOR:
-        return ug_result(a.value ^ b.value, a.undefined | b.undefined, size, 0);
     case UG_RULE_LOGIC:
-        a = ug_logic(step->detail, a, b, c);
+        a = ug_logic(ug_table(step, rule), a, b, c);
         return ug_result(a.value, a.undefined, size, 0);
     case UG_RULE_ADD:
     case UG_RULE_SUBTRACT:

@@ -209,7 +209,7 @@ class Description:
         if not is_opmask(self.operands[0]):
             self.result(rule, sources, lanes, detail)
             return
-        found = self.emit(rule, self.temporary(lanes), sources, lanes, detail)
+        found = self.emit(rule, self.temporary(lanes * self.lane), sources, lanes, detail)
         if self.flows[-1].rule == Rule.CONSTANT and not self.instruction.op_mask:
             self.flows[-1] = Flow(Rule.CONSTANT, self.operands[0])
             return

@@ -39,7 +39,11 @@ def _floating(inputs: int, d: Description) -> None:
 
 def _compare_floats(inputs: int, d: Description) -> None:
     sources = d.inputs(inputs)
-    if not is_opmask(d.operands[0]):
+    if (
+        d.name in ("vcmpps", "vcmppd") and (d.immediate or 0) & 0b1011 == 0b1011
+    ):  # always true, or always false
+        d.outcomes(Rule.CONSTANT, (), sources[0].size // d.lane)
+    elif not is_opmask(d.operands[0]):
         _floating(inputs, d)
     elif d.name.endswith(_SCALARS):
         d.outcomes(Rule.ALL, tuple(low(each, d.lane) for each in sources), 1)
