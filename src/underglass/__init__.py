@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from underglass.engine.guests import Count, GuestProcess, GuestThread
     from underglass.engine.probes import Probe, ProbeCode, probe
     from underglass.engine.tool import Tool
+    from underglass.engine.wrapping import Wrappers
+    from underglass.engine.wrapping_layouts import WrappedCall
     from underglass.errors import (
         DwarfError,
         ElfError,
@@ -57,6 +59,7 @@ __all__ += ["address_of", "buffer", "cast", "clock", "emit", "memory", "stop", "
 __all__ += ["target", "thread_id"]
 __all__ += ["Count", "Event", "GuestBlock", "GuestInstruction", "GuestProcess", "GuestThread"]
 __all__ += ["Probe", "ProbeCode", "Run", "Tool", "ToolError", "probe", "run"]
+__all__ += ["WrappedCall", "Wrappers"]
 
 _HOMES = {
     "api.binary": ("Binary",),
@@ -72,6 +75,8 @@ _HOMES = {
     "engine.guests": ("Count", "GuestProcess", "GuestThread"),
     "engine.probes": ("Probe", "ProbeCode", "probe"),
     "engine.tool": ("Tool",),
+    "engine.wrapping": ("Wrappers",),
+    "engine.wrapping_layouts": ("WrappedCall",),
     "errors": (
         "DwarfError",
         "ElfError",

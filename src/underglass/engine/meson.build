@@ -16,10 +16,16 @@ engine_layouts = custom_target(
   command: build_step + ['header', 'underglass.engine.layouts', '@OUTPUT@'],
   kwargs: from_layouts,
 )
+wrapping_layouts = custom_target(
+  input: 'wrapping_layouts.py',
+  output: 'wrapping_layouts.h',
+  command: build_step + ['header', 'underglass.engine.wrapping_layouts', '@OUTPUT@'],
+  kwargs: from_layouts,
+)
 
 if host_machine.cpu_family() == 'x86_64'
   engine_headers = declare_dependency(
-    sources: [translate_layouts, engine_layouts],
+    sources: [translate_layouts, engine_layouts, wrapping_layouts],
     include_directories: ['.', 'runtime', '../symbols/unwind'],
     dependencies: runtime_headers,
   )
@@ -34,6 +40,7 @@ if host_machine.cpu_family() == 'x86_64'
       'runtime/signals.c',
       'runtime/stacks.c',
       'runtime/threads.c',
+      'runtime/wrapping.c',
       'runtime/x86.S',
     ),
     c_args: freestanding['c_args'] + ['-fno-strict-aliasing'],

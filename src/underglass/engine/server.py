@@ -227,6 +227,14 @@ class Server:
         method = getattr(self.session.tool, self.process.read_string(site + Site.SIZE, 256))
         method(GuestThread(self.process, self.asking), input)
 
+    def _wrapper(self, name: int, address: int, _: int) -> None:
+        from underglass.engine.wrapping_layouts import WrappedCall
+
+        call = WrappedCall.from_buffer_copy(self.memory.read(address, WrappedCall.SIZE))
+        method = getattr(self.session.tool, self.process.read_string(name, 256))
+        method(GuestThread(self.process, self.asking), call)
+        self.memory.write(address, bytes(call))
+
     def _message(self, *numbers: int) -> int:
         return self.session.tool.on_message(GuestThread(self.process, self.asking), *numbers)
 
@@ -291,5 +299,6 @@ _HANDLERS: dict[int, Callable[..., int | None]] = {
     layouts.ASK_CALLBACK: Server._callback,
     layouts.ASK_UNWIND_TABLES: Server._send_unwind_tables,
     layouts.ASK_PROBLEM: Server._problem,
+    layouts.ASK_WRAPPER: Server._wrapper,
     layouts.ASK_TOOL: Server._message,
 }

@@ -11,6 +11,7 @@
 #include "engine_layouts.h"
 #include "runtime_layouts.h"
 #include "translate_layouts.h"
+#include "wrapping_layouts.h"
 #include "x86.h"
 
 #pragma GCC visibility push(hidden)
@@ -24,6 +25,11 @@
     __attribute__((aligned(UG_HELPER_ALIGNMENT), used)) void ug_helper_##name(                               \
         __attribute__((unused)) struct ug_guest *guest, __attribute__((unused)) const struct ug_site *site,  \
         __attribute__((unused)) uint64_t input)
+
+/* Defines a hook for Wrappers.wrap or Wrappers.replace. */
+#define UG_WRAPPER(name)                                                                                     \
+    __attribute__((used)) void ug_wrapper_##name(__attribute__((unused)) struct ug_guest *guest,             \
+                                                 __attribute__((unused)) struct ug_wrapped_call *call)
 
 /* A tool may define this, to get the kinds in Tool.helper_events. */
 void ug_on_event(struct ug_guest *guest, const struct ug_event *event);
@@ -105,12 +111,16 @@ static inline void ug_jump(struct ug_guest *guest, uint64_t address, uint32_t va
     guest->resume = 0;
 }
 
+/* Runs the `leave` hooks of the wrapped calls whose return address is at `slot`. */
+void ug_end_calls(struct ug_guest *guest, uint64_t slot);
+
 /* At the entry of a function, which the helper has stood in for: return from it. */
 static inline void ug_return(struct ug_guest *guest, uint64_t result)
 {
     ug_jump(guest, *(const uint64_t *)guest->registers[UG_RSP], 0);
     guest->registers[UG_RSP] += 8;
     guest->registers[UG_RAX] = result;
+    ug_end_calls(guest, guest->registers[UG_RSP] - 8);
 }
 
 /* Stores the thread's frames, as symbols/unwind/unwind.h describes them, and gives their number. */
