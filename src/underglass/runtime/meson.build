@@ -31,7 +31,7 @@ freestanding = {
   'c_args': [
     '-ffreestanding',
     '-fPIE',
-    '-fvisibility=hidden',
+    '-include' + meson.current_source_dir() / 'hidden.h',
     '-mgeneral-regs-only',
     '-fno-stack-protector',
     '-fcf-protection=none',
