@@ -30,7 +30,7 @@ pytestmark = pytest.mark.usefixtures("compile_c")  # which skips on other proces
 def test_same_output_and_status(trace, need, command, options):
     need(command[0])
     native = subprocess.run(command, capture_output=True, text=True)
-    run = trace(*options.split(), *command)
+    run = trace(*options.split(), *command, timeout=500)  # Python makes over a million calls under -e *
     assert (run.stdout, run.status) == (native.stdout, native.returncode)
     assert run.matching(r"\) = ")
 
