@@ -10,6 +10,7 @@ from underglass.api.commands import Path, Stream, command_for
 from underglass.engine.session import Session
 from underglass.engine.tool import Tool
 from underglass.errors import InputError
+from underglass.linux.personality import fixed_addresses
 from underglass.process.starting import spawned
 from underglass.reports.core_options import CoreOptions
 from underglass.reports.findings import Finding
@@ -51,7 +52,11 @@ def run(
     session = Session(tool, failures.append)
     words = [command] if isinstance(command, str | os.PathLike) else command
     mask = sum(1 << number - 1 for number in signal.pthread_sigmask(signal.SIG_BLOCK, ()))
-    with command_for(words, env, cwd, stdin, stdout, stderr) as checked, spawned(checked, mask) as child:
+    with (
+        command_for(words, env, cwd, stdin, stdout, stderr) as checked,
+        fixed_addresses(tool.fixed_addresses),
+        spawned(checked, mask) as child,
+    ):
         try:
             arguments = list(checked.arguments)
             log = Log(core, child.pid)

@@ -15,6 +15,7 @@ from underglass.engine.session import Session
 from underglass.engine.tool import Tool
 from underglass.errors import ProcessError, UnderglassError, printable
 from underglass.linux import _native, proc
+from underglass.linux.personality import fixed_addresses
 from underglass.reports.report import Report
 
 _READY = b"\0"
@@ -50,7 +51,8 @@ def become(path: str, command: Sequence[str], tool: Tool, report: Report, keeps_
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and an exec would keep that.
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execve(path, list(command), environment)
+        with fixed_addresses(tool.fixed_addresses):
+            os.execve(path, list(command), environment)
     except OSError as error:
         raise ProcessError(f"{path}: cannot be run: {error.strerror}; check that it runs by itself") from None
 

@@ -31,6 +31,9 @@ class Tool:
     shadow = False
     """Whether to reserve shadow memory."""
 
+    fixed_addresses = False
+    """Whether to turn address randomisation off, so that runs repeat. The program's children inherit that."""
+
     local_size = 0
     """The bytes of storage that each thread has for the tool."""
 

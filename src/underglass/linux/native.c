@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -226,6 +227,15 @@ static PyObject *allow_tracer(PyObject *Py_UNUSED(module), PyObject *pid)
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *set_personality(PyObject *Py_UNUSED(module), PyObject *persona)
+{
+    unsigned long wanted = PyLong_AsUnsignedLong(persona);
+    if (PyErr_Occurred())
+        return NULL;
+    int old = personality(wanted);
+    return old < 0 ? none_or_error(-1) : PyLong_FromLong(old);
+}
+
 static PyObject *discard(PyObject *Py_UNUSED(module), PyObject *memory)
 {
     Py_buffer view;
@@ -247,6 +257,7 @@ static PyMethodDef methods[] = {
     {"wait_futex", wait_futex, METH_VARARGS, NULL},
     {"hold_futex", hold_futex, METH_VARARGS, NULL},
     {"allow_tracer", allow_tracer, METH_O, NULL},
+    {"personality", set_personality, METH_O, NULL},
     {"discard", discard, METH_O, NULL},
     {0},
 };

@@ -10,6 +10,9 @@
 #define MAY_CHANGE (1ull << 63) /* marks an entry whose page must be looked up too */
 #define RUNNABLE 1              /* marks a page */
 #define ADDRESS_LIMIT (1ull << 47)
+/* When the table grows depends on what was cached, so it keeps away from the program's mappings, which it
+ * would otherwise shift. This is a little below where the kernel puts a position-independent program. */
+#define TABLES 0x548000000000ull
 
 struct table {
     uint64_t mask, count;
@@ -64,7 +67,11 @@ static void make_room(uint64_t more)
         size *= 4;
     if (table && size == table->mask + 1)
         return;
-    struct table *larger = ug_allocate(sizeof *larger + size * sizeof(struct row));
+    size_t bytes = sizeof *table + size * sizeof(struct row);
+    struct table *larger =
+        try_allocate(TABLES + 2 * size * sizeof(struct row), bytes, PROT_READ | PROT_WRITE);
+    if (!larger)
+        larger = ug_allocate(bytes);
     larger->mask = size - 1;
     for (uint64_t index = 0; table && index <= table->mask; index++)
         if (table->rows[index].entry)
