@@ -126,6 +126,9 @@ static inline void ug_return(struct ug_guest *guest, uint64_t result)
 /* Stores the thread's frames, as symbols/unwind/unwind.h describes them, and gives their number. */
 size_t ug_stack(struct ug_guest *guest, uint64_t *frames, size_t capacity);
 
+/* For a walk of your own. The address is a new one whenever the modules have changed. */
+const struct ug_unwind_directory *ug_unwind_directory(struct ug_guest *guest);
+
 /* Memory */
 
 static inline uint8_t *ug_shadow(uint64_t address)
@@ -148,6 +151,10 @@ static inline bool ug_has_shadow(uint64_t address)
 /* Zeroed pages, which cost nothing until they are touched. The run ends with a message if there are none. */
 void *ug_allocate(size_t size);
 void ug_release(void *pages, size_t size);
+
+/* The same at a given address, where it may fail. ug_lack_memory ends the run with that message. */
+bool ug_allocate_at(uint64_t address, size_t size);
+_Noreturn void ug_lack_memory(size_t size);
 
 /* Marks an instruction that may fault. If it does, control goes on at `to`, with eax zero. */
 #define UG_RECOVER(at, to)                                                                                   \

@@ -63,6 +63,16 @@ void *ug_allocate(size_t size)
     return pages;
 }
 
+bool ug_allocate_at(uint64_t address, size_t size)
+{
+    return try_allocate(address, size, PROT_READ | PROT_WRITE);
+}
+
+void ug_lack_memory(size_t size)
+{
+    give_up(UG_PROBLEM_MEMORY, size, 0);
+}
+
 void ug_release(void *pages, size_t size)
 {
     ug_syscall(__NR_munmap, (uint64_t)pages, size, 0, 0);

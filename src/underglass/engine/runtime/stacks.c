@@ -16,11 +16,16 @@ static inline bool ug_read(void *to, uint64_t from, size_t size)
 /* The controller clears this when the modules change. */
 const struct ug_unwind_directory *volatile ug_unwind_tables;
 
-size_t ug_stack(struct ug_guest *guest, uint64_t *frames, size_t capacity)
+const struct ug_unwind_directory *ug_unwind_directory(struct ug_guest *guest)
 {
     const struct ug_unwind_directory *directory = ug_unwind_tables;
-    if (ug_unlikely(!directory))
-        directory = (const void *)ask(thread_of(guest), UG_ASK_UNWIND_TABLES, 0, 0, 0);
+    return ug_likely(directory) ? directory
+                                : (const void *)ask(thread_of(guest), UG_ASK_UNWIND_TABLES, 0, 0, 0);
+}
+
+size_t ug_stack(struct ug_guest *guest, uint64_t *frames, size_t capacity)
+{
+    const struct ug_unwind_directory *directory = ug_unwind_directory(guest);
     const uint64_t *r = guest->registers;
     uint64_t context[UG_CONTEXT_WORDS] = {r[8],      r[9],      r[10],     r[11],     r[12],     r[13],
                                           r[14],     r[15],     r[UG_RDI], r[UG_RSI], r[UG_RBP], r[UG_RBX],
