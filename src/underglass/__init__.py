@@ -7,6 +7,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing typing would slow the start of every command
 if TYPE_CHECKING:
+    from underglass.analysis.heap_tool.tool import HeapTool
     from underglass.api.binary import Binary
     from underglass.api.functions import Block, CallSite, Function, Instruction, Loop
     from underglass.api.outcomes import Exited, Frame, Stopped
@@ -60,8 +61,10 @@ __all__ += ["target", "thread_id"]
 __all__ += ["Count", "Event", "GuestBlock", "GuestInstruction", "GuestProcess", "GuestThread"]
 __all__ += ["Probe", "ProbeCode", "Run", "Tool", "ToolError", "probe", "run"]
 __all__ += ["WrappedCall", "Wrappers"]
+__all__ += ["HeapTool"]
 
 _HOMES = {
+    "analysis.heap_tool.tool": ("HeapTool",),
     "api.binary": ("Binary",),
     "api.functions": ("Block", "CallSite", "Function", "Instruction", "Loop"),
     "api.points": ("Patch", "Point"),

@@ -1,0 +1,60 @@
+"""The stacks that the target has numbered."""
+
+from typing import TYPE_CHECKING
+
+from underglass.analysis.errors.layouts import STACK_ZONE, StackTable, StoredStack
+
+if TYPE_CHECKING:
+    from underglass import GuestProcess
+    from underglass.reports.findings import Stack
+    from underglass.symbols.module import Module
+
+_EXACT = 1 << 63  # marks a frame that is not a return address
+
+
+class Stacks:
+    """Those of one process. It remembers every module, so a stack keeps its names after a dlclose."""
+
+    def __init__(self, process: "GuestProcess", depth: int, parent: "Stacks | None") -> None:
+        self._process = process
+        self._table = process.symbol("ug_stack_table")
+        self._modules: list[tuple[int, Module]] = list(parent._modules) if parent else []  # with the next id
+        self._named: dict[int, Stack] = {}
+        if not parent:
+            process.write(self._table, bytes(StackTable(depth=depth)))
+
+    def add_module(self, module: "Module") -> None:
+        table = StackTable.from_buffer_copy(self._process.read(self._table, StackTable.SIZE))
+        next_id = table.zone.used // 8
+        overlapping = [it for _, it in self._modules if it.start < module.end and module.start < it.end]
+        if overlapping[-1:] == [module]:
+            return
+        self._modules.append((next_id, module))
+        if overlapping and next_id:
+            self._process.write(self._table + StackTable.offset("floor"), (next_id - 1).to_bytes(4, "little"))
+
+    def addresses(self, id: int) -> list[int]:
+        """Innermost first, each inside its instruction."""
+        if not id:
+            return []
+        start = STACK_ZONE + 8 * id
+        count = StoredStack.from_buffer_copy(self._process.read(start, StoredStack.SIZE)).count
+        frames = memoryview(self._process.read(start + StoredStack.SIZE, 8 * count)).cast("Q")
+        return [frame - _EXACT if frame >= _EXACT else frame - 1 for frame in frames]
+
+    def module_at(self, id: int, address: int) -> "Module | None":
+        """The one that was there when the stack was first seen."""
+        earlier = (module for first, module in reversed(self._modules) if first <= id)
+        return next((module for module in earlier if module.start <= address < module.end), None)
+
+    def named(self, id: int) -> "Stack":
+        from underglass.reports.frames import stack_of
+
+        if id not in self._named:
+            located = ((address, self.module_at(id, address)) for address in self.addresses(id))
+            places = (
+                (at, self._process.symbolizer(module), module.bias) if module else (at, None, 0)
+                for at, module in located
+            )
+            self._named[id] = stack_of(places, self._process.report.log.options)
+        return self._named[id]

@@ -1,0 +1,1 @@
+"""A base class for tools that hear of heap blocks in Python."""

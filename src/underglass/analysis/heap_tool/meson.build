@@ -1,0 +1,20 @@
+heap_tool_layouts = custom_target(
+  input: 'layouts.py',
+  output: 'heap_tool_layouts.h',
+  command: build_step + ['header', 'underglass.analysis.heap_tool.layouts', '@OUTPUT@'],
+  kwargs: from_layouts,
+)
+
+if host_machine.cpu_family() == 'x86_64'
+  custom_target(
+    input: executable(
+      'heap_tool_image',
+      'helpers.c',
+      heap_tool_layouts,
+      kwargs: engine_image + {'dependencies': [engine_headers, heap_tracking]},
+    ),
+    output: '_image.py',
+    install_dir: python.get_install_dir() / 'underglass/analysis/heap_tool',
+    kwargs: from_image,
+  )
+endif
