@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 # Each is a package of underglass.tools. Its `options` module has `Settings`, and its `tool` module has
 # `make(settings, friendly)`.
-TOOLS = ("none",)
+TOOLS = (
+    "none",
+    "cachegrind",
+)
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
 
 

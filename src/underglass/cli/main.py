@@ -16,6 +16,7 @@ COMMANDS = {
     "probe": "put a Python script's snippets into a running program",
     "break": "stop a program when a condition holds, at native speed until then",
     "rewrite": "put Python snippets into a copy of a program or library",
+    "cachegrind": "find the functions and lines that miss the caches",
     "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",
     "symbolize": "turn addresses into functions and source lines, as addr2line does",
     "inspect": "show the functions, imports and GOT slots of a file or a live process",

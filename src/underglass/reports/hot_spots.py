@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from heapq import nlargest
 
+from underglass.reports.log import NORMAL, Log
 from underglass.reports.profile import Costs, Key, Profile
 from underglass.reports.terminal import BOLD, Styled, render, source_line
 
@@ -27,6 +28,19 @@ def hot_spots(profile: Profile, rows: int = 10, is_terminal: bool = False) -> st
         + _table(profile, "line", known_lines, _line, rows),
         is_terminal,
     )
+
+
+def show_hot_spots(log: Log, profile: Profile, summary: list[str], path: str, tables: str = "") -> None:
+    """The end of a friendly command. `path` is that of the profile, if it was written."""
+    if log.shows(NORMAL):
+        is_terminal = log.channels["text"].is_terminal
+        ending = ["", f"The whole profile is in {os.path.relpath(path, log.names.directory)}"] if path else []
+        log.write(
+            render(["", *summary], is_terminal)
+            + tables
+            + hot_spots(profile, is_terminal=is_terminal)
+            + render(ending, is_terminal)
+        )
 
 
 def _function(name: str) -> str:

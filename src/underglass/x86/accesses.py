@@ -122,6 +122,11 @@ def accesses(code: bytes) -> tuple[Access, ...]:
     return tuple(found)
 
 
+@lru_cache(maxsize=1 << 10)
+def compares_and_exchanges(code: bytes) -> bool:
+    return mnemonic_names()[Decoder(64, code).decode().mnemonic].startswith("CMPXCHG")
+
+
 @cache
 def mnemonic_names() -> dict[int, str]:
     return {number: name for name, number in vars(Mnemonic).items() if name.isupper()}

@@ -1,0 +1,70 @@
+"""What the simulator's probes, its helpers and the controller share."""
+
+from ctypes import c_uint8, c_uint64
+from typing import Annotated
+
+from underglass.layout import SharedStruct, i32, u8, u16, u32, u64
+
+# The events. Each kind of reference is followed by its misses, level by level.
+EVENTS = ("Ir", "I1mr", "ILmr", "Dr", "D1mr", "DLmr", "Dw", "D1mw", "DLmw", "Bc", "Bcm", "Bi", "Bim")
+COST_FETCH, COST_READ, COST_WRITE, COST_BRANCH, COST_JUMP = map(EVENTS.index, ("Ir", "Dr", "Dw", "Bc", "Bi"))
+COST_COUNT = len(EVENTS)
+
+PREDICTOR_SIZE, PREDICTOR_HISTORY = 16384, 7  # two-bit counters; the branches whose outcomes help to pick one
+PREDICTED_TARGETS = 512
+
+# Scattered.shape
+SHAPE_SPAN, SHAPE_LANES, SHAPE_PACKED, SHAPE_GATHERED, SHAPE_BIT, SHAPE_TABLE = range(6)
+# Scattered.mask and .indexes: a file of registers, plus a number
+FILE_XMM, FILE_YMM, FILE_ZMM, FILE_OPMASK, FILE_MMX, FILE_NONE = 0, 16, 32, 64, 72, 80
+
+
+class Level(SharedStruct):
+    """A set holds the addresses of its lines, the most recently used first."""
+
+    sets: u64  # where they start: an offset in a thread's storage, or for the last level an address
+    line_bits: u32
+    stride_bits: u32  # from one set to the next
+    set_mask: u32
+    ways: u32
+
+
+class Simulation(SharedStruct):
+    """One for the process. With no cache simulation, the levels are zero."""
+
+    instructions: Level
+    data: Level
+    last: Level
+    is_running: u64
+
+
+class Core(SharedStruct):
+    """The start of a thread's storage. The tool's own part follows, and then the first-level caches."""
+
+    is_running: u64
+    weight: u64  # what one event adds to a counter: 1 or 0
+    sums: Annotated[list[int], c_uint64 * (2 * COST_COUNT)]  # two rows of running totals, for the tool to use
+    history: u64
+    targets: Annotated[list[int], c_uint64 * PREDICTED_TARGETS]
+    predictor: Annotated[list[int], c_uint8 * PREDICTOR_SIZE]
+
+
+class Reference(SharedStruct):
+    """The data of a helper's site."""
+
+    start: i32  # from the input to the first byte
+    size: u16
+    sum: u16  # the index in Core.sums of the event that its first counter counts
+
+
+class Scattered(SharedStruct):
+    """The same, for an access whose extent depends on registers. The size is that of a lane."""
+
+    first: Reference
+    shape: u8
+    lanes: u8
+    mask: u8
+    mask_bits: u8
+    indexes: u8  # the register that holds them
+    index_size: u8
+    scale: u16

@@ -1,0 +1,1 @@
+"""Counts instructions, cache misses and mispredicted branches for each source line."""
