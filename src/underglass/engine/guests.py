@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from underglass.engine.layouts import OwnRange
 from underglass.engine.space import CodeSpace
 from underglass.errors import ProcessError, ToolError
 from underglass.linux import proc
@@ -83,8 +84,13 @@ class GuestProcess:
         return self._link.symbolizer(module.file)
 
     def mappings(self) -> list[proc.Mapping]:
-        """As the kernel lists them, so with the engine's own."""
-        return self._link.space.mappings()[1]
+        """The program's, in order. The memory of the engine and of helpers is left out."""
+        link = self._link
+        count = link.memory.read_word(self.symbol("ug_own_range_count"))
+        words = array("Q", self.read(self.symbol("ug_own_ranges"), count * OwnRange.SIZE))
+        image = link.base, link.base + link.image.size + -link.image.size % 4096
+        own = sorted(each for each in (*zip(words[::2], words[1::2], strict=True), image) if all(each))
+        return list(_without(link.space.mappings()[1], own))
 
     def read(self, address: int, size: int) -> bytes:
         """As much as is mapped, from the start."""
@@ -144,6 +150,22 @@ class GuestProcess:
         self._counted = [
             (each, array("Q", self.read(guest + each.counters, each.counter_bytes))) for each in arenas
         ]
+
+
+def _without(mappings: list[proc.Mapping], ranges: list[tuple[int, int]]) -> Iterator[proc.Mapping]:
+    """Both are in order."""
+    ranges = ranges[::-1]
+    for mapping in mappings:
+        start = mapping.start
+        while ranges and ranges[-1][0] < mapping.end:
+            if start < ranges[-1][0]:
+                yield mapping._replace(start=start, end=ranges[-1][0])
+            start = max(start, ranges[-1][1])
+            if start > mapping.end:
+                break
+            ranges.pop()
+        if start < mapping.end:
+            yield mapping._replace(start=start)
 
 
 class GuestThread:

@@ -7,6 +7,7 @@ from underglass.layout import SharedStruct, u32, u64
 
 SLOT_COUNT = 16384  # processes that come from one exec and are alive at once
 MOST_ARENAS = 4096
+MOST_OWN_RANGES = 1 << 18
 COUNTER_SPACE = 1 << 30  # bytes of address space for each thread, if the tool counts
 
 # The shadow of a byte is at (address ^ SHADOW_BIT) + SHADOW_OFFSET. Without the odd offset, data and shadow
@@ -77,6 +78,13 @@ class Settings(SharedStruct):
     padding: u32
     events_for_helpers: u32  # sets of kinds
     events_for_python: u32
+
+
+class OwnRange(SharedStruct):
+    """Memory of the runtime's or of a helper's. `start` is 0 in a place that is free."""
+
+    start: u64
+    end: u64
 
 
 class Slot(SharedStruct):

@@ -51,6 +51,7 @@ void open_channel(void)
     if (failed(mapped))
         END_WITH(NO_MEMORY);
     ug_syscall(__NR_close, ug_settings.channel, 0, 0, 0);
+    note_own(mapped, UG_SLOT_COUNT * sizeof *slots, false);
     slot = slots = (struct ug_slot *)mapped;
 }
 

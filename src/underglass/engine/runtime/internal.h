@@ -145,6 +145,7 @@ void code_changed(struct thread *thread, uint64_t start, uint64_t size, bool exe
 void each_counter_range(void (*visit)(uint64_t offset, uint64_t size));
 
 /* memory.c */
+bool note_own(uint64_t start, uint64_t size, bool may_extend);
 void *try_allocate(uint64_t address, size_t size, int protection);
 void reserve_shadow(void);
 int64_t change_mappings(struct thread *thread, uint64_t number, const uint64_t arguments[6]);

@@ -6,6 +6,10 @@
 
 static uint64_t program_break;
 
+/* The kernel merges neighbouring mappings, so the controller cannot tell ours from its list. */
+struct ug_own_range ug_own_ranges[UG_MOST_OWN_RANGES];
+uint64_t ug_own_range_count;
+
 void *memcpy(void *to, const void *from, size_t size)
 {
     void *next = to;
@@ -47,12 +51,31 @@ size_t ug_peek(void *to, uint64_t from, size_t size)
     return ug_poke((uint64_t)to, (const void *)from, size);
 }
 
+/* It takes no lock, so a fork may come at any time. */
+bool note_own(uint64_t start, uint64_t size, bool may_extend)
+{
+    uint64_t end = start + whole_pages(size);
+    for (uint64_t index = 0; index < UG_MOST_OWN_RANGES; index++) {
+        struct ug_own_range *range = &ug_own_ranges[index];
+        if ((may_extend && range->end == start && __sync_bool_compare_and_swap(&range->end, start, end)) ||
+            (!range->start && __sync_bool_compare_and_swap(&range->start, 0, start))) {
+            __sync_bool_compare_and_swap(&range->end, 0, end);
+            for (uint64_t count; (count = ug_own_range_count) <= index;)
+                __sync_bool_compare_and_swap(&ug_own_range_count, count, index + 1);
+            return true;
+        }
+    }
+    return false;
+}
+
 /* At exactly `address`, unless that is 0. */
 void *try_allocate(uint64_t address, size_t size, int protection)
 {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
     int64_t mapped = ug_syscall6(__NR_mmap, address, size, protection, flags, -1, 0);
-    return failed(mapped) ? NULL : (void *)mapped;
+    /* Tables at fixed addresses grow and are never released, so their pieces can be one range. */
+    return failed(mapped) || !note_own(mapped, size, address && !(protection & PROT_EXEC)) ? NULL
+                                                                                           : (void *)mapped;
 }
 
 void *ug_allocate(size_t size)
@@ -75,6 +98,12 @@ void ug_lack_memory(size_t size)
 
 void ug_release(void *pages, size_t size)
 {
+    for (uint64_t index = 0; index < ug_own_range_count; index++)
+        if (ug_own_ranges[index].start == (uint64_t)pages) {
+            ug_own_ranges[index].end = 0;
+            __atomic_store_n(&ug_own_ranges[index].start, 0, __ATOMIC_RELEASE);
+            break;
+        }
     ug_syscall(__NR_munmap, (uint64_t)pages, size, 0, 0);
 }
 
