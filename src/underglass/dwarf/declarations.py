@@ -66,6 +66,15 @@ class Function(Declaration):
         """Where it is entered. Compilers list that range before any cold part."""
         return self.ranges[0][0] if self.ranges else None
 
+    def variables_at(self, link_address: int) -> list["Variable"]:
+        """The parameters and local variables in scope there, with those of inlined calls."""
+        found, scopes = [], [self.entry]
+        for scope in scopes:
+            found += scope.children(dw.DW_TAG_formal_parameter, dw.DW_TAG_variable)
+            inner = scope.children(dw.DW_TAG_lexical_block, dw.DW_TAG_inlined_subroutine)
+            scopes += [it for it in inner if any(start <= link_address < end for start, end in it.ranges)]
+        return [Variable(self._catalog, entry, None) for entry in found]
+
     @lazy
     def signature(self) -> Signature | None:
         """As the source has it. None for assembly and Go, and where the compiler left types out (-g1).

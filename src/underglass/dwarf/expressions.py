@@ -35,6 +35,16 @@ def variable_place(entry: Entry) -> tuple[int | None, int | None]:
     return number if is_kept and not rest else None, None
 
 
+def frame_offset(entry: Entry) -> int | None:
+    """Of a variable that is always in one place, from its function's DW_AT_frame_base."""
+    expression = entry.value(dw.DW_AT_location)
+    if not isinstance(expression, bytes) or expression[:1] != bytes([dw.DW_OP_fbreg]):
+        return None
+    number, rest = _uleb(expression[1:])
+    bits = 7 * (len(expression) - 1)
+    return None if rest or not bits else number - (number >> bits - 1 << bits)
+
+
 def member_offset(entry: Entry) -> int | None:
     """In bytes. None for a virtual base, whose place is read from the object."""
     location = entry.value(dw.DW_AT_data_member_location)

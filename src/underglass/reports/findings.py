@@ -4,6 +4,7 @@ Text that comes from the target is kept as it is: each writer escapes it in its 
 """
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 BELOW_MAIN = "(below main)"
@@ -89,15 +90,25 @@ class Finding(NamedTuple):
     count: int = 1  # type: ignore[assignment]  # hides tuple.count, which has no use here
 
     @classmethod
-    def of_leak(cls, leak: Leak, stack: Stack, record: int, records: int, thread: int = 1) -> "Finding":
-        """Loss record number `record`, from 1, of the `records` that one leak check made."""
-        size = f"{leak.bytes + leak.indirect_bytes:,}"
-        if leak.indirect_bytes:
-            size += f" ({leak.bytes:,} direct, {leak.indirect_bytes:,} indirect)"
-        state = LEAK_KINDS[leak.kind]
+    def of_leak(
+        cls, leak: Leak, stack: Stack, record: int, records: int, thread: int = 1, earlier: Leak | None = None
+    ) -> "Finding":
+        """Loss record number `record`, from 1, of the `records` that one leak check made.
+
+        With `earlier`, which has no blocks if the record is new, the headline shows what has changed.
+        """
+        direct = with_change(leak.bytes, earlier and earlier.bytes)
+        indirect = with_change(leak.indirect_bytes, earlier and earlier.indirect_bytes)
+        size = with_change(
+            leak.bytes + leak.indirect_bytes, earlier and earlier.bytes + earlier.indirect_bytes
+        )
+        if leak.indirect_bytes or (earlier and earlier.indirect_bytes):
+            size += f" ({direct} direct, {indirect} indirect)"
+        state, blocks = LEAK_KINDS[leak.kind], with_change(leak.blocks, earlier and earlier.blocks)
+        name = "new loss record" if earlier and not earlier.blocks else "loss record"
         return cls(
             "Leak_" + state.title().replace(" ", ""),
-            f"{size} bytes in {leak.blocks:,} blocks are {state} in loss record {record:,} of {records:,}",
+            f"{size} bytes in {blocks} blocks are {state} in {name} {record:,} of {records:,}",
             thread,
             stack,
             suppression_kind="Leak",
@@ -151,3 +162,19 @@ class LeakSummary(NamedTuple):
     possible: Amount = Amount()
     reachable: Amount = Amount()
     suppressed: Amount = Amount()
+
+
+class LeakDetails(NamedTuple):
+    """What the text of a summary adds.
+
+    `heuristics` has the reachable blocks that only each of them has found. `earlier` has the figures of the
+    last check, by kind or heuristic, if changes are to be shown.
+    """
+
+    heuristics: Mapping[str, Amount]
+    earlier: Mapping[str, Amount] | None = None
+
+
+def with_change(now: int, earlier: int | None) -> str:
+    """Such as "1,024 (+24)"."""
+    return f"{now:,}" if earlier is None else f"{now:,} ({now - earlier:+,})"

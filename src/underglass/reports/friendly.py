@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from underglass.reports.findings import Finding, HeapSummary, LeakSummary, Stack, StackFrame
+from underglass.reports.findings import Finding, HeapSummary, LeakDetails, LeakSummary, Stack, StackFrame
 from underglass.reports.log import NORMAL, Log
 from underglass.reports.tally import Tally
 from underglass.reports.terminal import BOLD, FAINT, RED, Styled, render, source_line
@@ -30,9 +30,9 @@ class FriendlyWriter(TextWriter):
     def heap_summary(self, summary: HeapSummary) -> None:
         pass
 
-    def leak_summary(self, summary: LeakSummary, advice: Sequence[str]) -> None:
+    def leak_summary(self, summary: LeakSummary, advice: Sequence[str], details: LeakDetails | None) -> None:
         if summary.definite.blocks or summary.indirect.blocks or summary.possible.blocks:
-            super().leak_summary(summary, advice)
+            super().leak_summary(summary, advice, details)
 
     def error_summary(self, tally: Tally) -> None:
         if not self._is_child or tally.totals()[0]:

@@ -4,7 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import Self
 
-from underglass.reports.findings import Announcement, FatalSignal, HeapSummary, LeakSummary, Stack
+from underglass.reports.findings import (
+    Announcement,
+    FatalSignal,
+    HeapSummary,
+    LeakDetails,
+    LeakSummary,
+    Stack,
+)
 from underglass.reports.log import Log
 from underglass.reports.tally import Tally
 from underglass.reports.writer import Heading, Writer
@@ -31,7 +38,7 @@ class JsonWriter(Writer):
     def heap_summary(self, summary: HeapSummary) -> None:
         self._ending["heap"] = summary
 
-    def leak_summary(self, summary: LeakSummary, advice: Sequence[str]) -> None:
+    def leak_summary(self, summary: LeakSummary, advice: Sequence[str], details: LeakDetails | None) -> None:
         self._ending["leaks"] = summary
 
     def close(self, tally: Tally) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         FatalSignal,
         Finding,
         HeapSummary,
+        LeakDetails,
         LeakSummary,
         Stack,
     )
@@ -115,6 +116,14 @@ class Report:
     def is_suppressed(self, handle: int) -> bool:
         return self._tally.contexts[handle].suppression is not None
 
+    def may_suppress(self, kind: str, extra: str) -> bool:
+        """Whether a finding with these lines could be hidden, if its stack were right."""
+        from underglass.reports.wildcards import matches
+
+        return any(
+            it.kind == kind and matches(each, extra) for it in self._suppressions for each in it.extras
+        )
+
     @property
     def findings(self) -> list[Finding]:
         """Those that are not suppressed, in order, with their counts."""
@@ -165,10 +174,12 @@ class Report:
         for writer in self._heard():
             writer.heap_summary(summary)
 
-    def leak_summary(self, summary: LeakSummary, advice: Sequence[str] = ()) -> None:
+    def leak_summary(
+        self, summary: LeakSummary, advice: Sequence[str] = (), details: LeakDetails | None = None
+    ) -> None:
         """`advice` is lines of text to follow it, if any blocks remain."""
         for writer in self._heard():
-            writer.leak_summary(summary, advice)
+            writer.leak_summary(summary, advice, details)
 
     def error_summary(self) -> None:
         """ERROR SUMMARY, which tools that find no errors leave out."""

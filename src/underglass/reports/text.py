@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         FatalSignal,
         Finding,
         HeapSummary,
+        LeakDetails,
         LeakSummary,
         Stack,
         StackFrame,
@@ -64,14 +65,23 @@ class TextWriter(Writer):
         ]
         self._say([*lines, ""])
 
-    def leak_summary(self, summary: LeakSummary, advice: Sequence[str]) -> None:
-        from underglass.reports.findings import LEAK_KINDS
+    def leak_summary(self, summary: LeakSummary, advice: Sequence[str], details: LeakDetails | None) -> None:
+        from underglass.reports.findings import LEAK_KINDS, Amount, with_change
+
+        heuristics, earlier = details or ({}, None)
+
+        def figures(name: str, now: Amount) -> str:
+            size, blocks = (None, None) if earlier is None else earlier.get(name, Amount())
+            return f"{with_change(now.bytes, size)} bytes in {with_change(now.blocks, blocks)} blocks"
 
         lines = ["All heap blocks were freed -- no leaks are possible"]
         if any(amount.blocks for amount in summary):
             lines = ["LEAK SUMMARY:"]
-            for kind, (size, blocks) in summary._asdict().items():
-                lines.append(f"{LEAK_KINDS.get(kind, kind):>18}: {size:,} bytes in {blocks:,} blocks")
+            for kind, amount in summary._asdict().items():
+                lines.append(f"{LEAK_KINDS.get(kind, kind):>18}: {figures(kind, amount)}")
+                if kind == "reachable" and heuristics:
+                    lines.append(f"{'':22}of which reachable via heuristic:")
+                    lines += [f"{'':24}{name:19}: {figures(name, it)}" for name, it in heuristics.items()]
             lines += advice
         self._say([*lines, ""])
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         FatalSignal,
         Finding,
         HeapSummary,
+        LeakDetails,
         LeakSummary,
         Stack,
     )
@@ -69,7 +70,7 @@ class Writer:
     def heap_summary(self, summary: HeapSummary) -> None:
         pass
 
-    def leak_summary(self, summary: LeakSummary, advice: Sequence[str]) -> None:
+    def leak_summary(self, summary: LeakSummary, advice: Sequence[str], details: LeakDetails | None) -> None:
         pass
 
     def error_summary(self, tally: Tally) -> None:

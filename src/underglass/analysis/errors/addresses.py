@@ -66,7 +66,12 @@ def _on_stack(
     if not (place.pc and (module := process.module_at(place.pc))):
         return (first,)
     symbolizer = process.symbolizer(module)
-    frames = frames_at(place.pc, symbolizer, module.bias)
-    frame = frames[-1]
+    frame = frames_at(place.pc, symbolizer, module.bias)[-1]
     source = f"{frame.file}:{frame.line}" if frame.file else f"in {os.path.basename(module.path)}"
-    return first, Note(f"in frame #{place.depth}, created by {frame.function or '???'} ({source})")
+    notes = first, Note(f"in frame #{place.depth}, created by {frame.function or '???'} ({source})")
+    if not (friendly and symbolizer.info):
+        return notes
+    from underglass.analysis.errors.variables import describe_local
+
+    text = describe_local(symbolizer.info, place, place.pc - module.bias, address)
+    return (*notes, Note(text)) if text else notes

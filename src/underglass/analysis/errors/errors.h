@@ -18,6 +18,9 @@ bool ug_errors_handle(struct ug_guest *guest, const struct ug_event *event);
 /* That of the thread now. A stack that the thread has had lately costs a load for each frame. */
 uint32_t ug_stack_id(struct ug_guest *guest);
 
+/* The same at the first instruction of a function, which then needs no unwind information. */
+uint32_t ug_entry_stack_id(struct ug_guest *guest);
+
 uint32_t ug_intern_stack(const uint64_t *frames, size_t count);
 
 static inline struct ug_stored_stack *ug_stored_stack(uint32_t id)

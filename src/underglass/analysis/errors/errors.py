@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from underglass.analysis.errors import layouts
 from underglass.analysis.errors.layouts import Error, ErrorRow
@@ -32,7 +31,7 @@ class Errors:
         self._friendly, self._depth = friendly, depth
         self._stacks: dict[GuestProcess, Stacks] = {}
         # By the address of its row: an error's handle, and how many of it the report has.
-        self._reported: WeakKeyDictionary[GuestProcess, dict[int, tuple[int, int]]] = WeakKeyDictionary()
+        self._reported: dict[GuestProcess, dict[int, tuple[int, int]]] = {}
 
     def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
         depth = min(self._depth or process.report.log.options.num_callers, layouts.MOST_FRAMES)
@@ -69,7 +68,7 @@ class Errors:
     def finish(self, process: "GuestProcess") -> None:
         """After the last use of the process's stacks, and before its ERROR SUMMARY."""
         self.collect(process)
-        del self._stacks[process]
+        del self._stacks[process], self._reported[process]
 
     def stacks(self, process: "GuestProcess") -> Stacks:
         return self._stacks[process]

@@ -51,6 +51,7 @@ class Error(SharedStruct):
     name: u64  # a C string, or 0
     address: u64
     values: Annotated[list[int], c_uint64 * 4]
+    stack: u64  # an id, or 0 for the thread's stack as it is
 
 
 class ErrorRow(SharedStruct):

@@ -124,14 +124,21 @@ static inline bool still_holds(const struct walk *walk)
 
 __attribute__((noinline)) static uint32_t walk_anew(struct ug_guest *guest, struct ug_stack_memo *memo,
                                                     struct walk *walk,
-                                                    const struct ug_unwind_directory *directory)
+                                                    const struct ug_unwind_directory *directory,
+                                                    bool at_entry)
 {
     uint64_t frames[UG_MOST_FRAMES];
     struct ug_unwind_cursor cursor = cursor_of(guest);
     *walk = (struct walk){.pc = guest->pc, .sp = cursor.sp};
     memo->next = walk->readings;
     memo->end = (struct reading *)((char *)walk + memo->walk_size);
-    walk->id = ug_intern_stack(frames, ug_unwind_walk(directory, &cursor, frames, ug_stack_table.depth));
+    if (at_entry) {
+        frames[0] = cursor.pc;
+        cursor.pc = ug_unwind_word(cursor.sp);
+        cursor.sp += 8;
+    }
+    size_t count = ug_unwind_walk(directory, &cursor, frames + at_entry, ug_stack_table.depth - at_entry);
+    walk->id = ug_intern_stack(frames, count + at_entry);
     if (memo->next != memo->end) {
         walk->count = memo->next - walk->readings;
         walk->directory = directory;
@@ -139,7 +146,7 @@ __attribute__((noinline)) static uint32_t walk_anew(struct ug_guest *guest, stru
     return walk->id;
 }
 
-uint32_t ug_stack_id(struct ug_guest *guest)
+static inline uint32_t stack_id(struct ug_guest *guest, bool at_entry)
 {
     const struct ug_unwind_directory *directory = ug_unwind_directory(guest);
     struct ug_stack_memo *memo = memo_of(guest);
@@ -160,7 +167,17 @@ uint32_t ug_stack_id(struct ug_guest *guest)
     if (way == WAYS)
         way = (memo->turn = ug_mix(memo->turn, 1)) >> 32 & (WAYS - 1);
     memo->tags[set][way] = tag;
-    return walk_anew(guest, memo, (struct walk *)(walks + way * memo->walk_size), directory);
+    return walk_anew(guest, memo, (struct walk *)(walks + way * memo->walk_size), directory, at_entry);
+}
+
+uint32_t ug_stack_id(struct ug_guest *guest)
+{
+    return stack_id(guest, false);
+}
+
+uint32_t ug_entry_stack_id(struct ug_guest *guest)
+{
+    return stack_id(guest, true);
 }
 
 /* For the controller: a StackPlace, of the thread whose stack starts next above the address; or 0. */

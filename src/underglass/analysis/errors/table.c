@@ -28,7 +28,13 @@ void ug_report(struct ug_guest *guest, const struct ug_error *error)
     uint64_t key[KEY_WORDS] = {error->kind, error->size}, hash = 0;
     for (const char *letter = (const char *)error->name; letter && *letter; letter++)
         key[2] = ug_mix(key[2], *letter);
-    ug_stack(guest, key + 3, UG_FRAMES_COMPARED);
+    if (error->stack) {
+        uint32_t count = ug_stored_stack(error->stack)->count;
+        memcpy(key + 3, ug_stored_frames(error->stack),
+               8 * (count < UG_FRAMES_COMPARED ? count : UG_FRAMES_COMPARED));
+    } else {
+        ug_stack(guest, key + 3, UG_FRAMES_COMPARED);
+    }
     for (int index = 0; index < KEY_WORDS; index++)
         hash = ug_mix(hash, key[index]);
     uint64_t *bucket = &buckets[hash >> (64 - BUCKET_BITS)];

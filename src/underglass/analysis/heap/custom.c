@@ -270,7 +270,7 @@ bool serve_custom(struct ug_guest *guest, uint64_t request, uint64_t address)
         ug_peek(given, address, sizeof given) != sizeof given)
         return false;
     struct change first;
-    struct work work = {guest, stack_if(guest, UG_KEEP_ALLOCATION | UG_KEEP_RELEASE), &first, 0, 1};
+    struct work work = {guest, ug_stack_id(guest), &first, 0, 1};
     ug_lock(&custom_lock);
     if (!nodes.used)
         ug_extend_zone(&nodes, UG_CUSTOM_ZONE, ROOTS * sizeof *NODES);
@@ -281,8 +281,9 @@ bool serve_custom(struct ug_guest *guest, uint64_t request, uint64_t address)
         work.changes[index].tell(guest, &work.changes[index].from, &work.changes[index].to);
     if (work.capacity > 1)
         ug_release(work.changes, work.capacity * sizeof first);
-    if (error.kind)
-        misuse(guest, error);
+    error.stack = work.stack;
+    if (error.kind && ug_heap_settings.checks)
+        ug_report(guest, &error);
     return true;
 }
 

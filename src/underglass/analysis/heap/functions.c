@@ -28,6 +28,11 @@ static inline uint64_t argument_or(const struct call *call, unsigned index, uint
     return index == UG_NO_ARGUMENT ? otherwise : *argument(call, index);
 }
 
+static inline uint32_t stack_if(struct ug_guest *guest, unsigned kept)
+{
+    return ug_heap_settings.stacks & kept ? ug_entry_stack_id(guest) : 0;
+}
+
 /* A block starts on a word, and its slot has room for its last word. */
 static inline void fill(uint64_t address, uint8_t byte, uint64_t size)
 {
@@ -106,11 +111,13 @@ static inline bool find_live(uint64_t address, struct site *site)
 
 static void report(const struct call *call, uint64_t kind, uint64_t first, uint64_t second)
 {
-    misuse(call->guest, (struct ug_error){.kind = kind,
-                                          .size = kind == UG_MISUSE_FISHY ? second : 0,
-                                          .name = (uint64_t)call->function->name,
-                                          .address = call->pointer,
-                                          .values = {first, second, call->family}});
+    if (ug_heap_settings.checks)
+        ug_report(call->guest, &(struct ug_error){.kind = kind,
+                                                  .stack = ug_entry_stack_id(call->guest),
+                                                  .size = kind == UG_MISUSE_FISHY ? second : 0,
+                                                  .name = (uint64_t)call->function->name,
+                                                  .address = call->pointer,
+                                                  .values = {first, second, call->family}});
 }
 
 static inline void release(struct call *call, const struct site *site, uint32_t stack, bool is_moving)

@@ -89,7 +89,6 @@ _OTHERS: dict[str, Rows] = {
 # The Itanium ABI's names for the replaceable operators.
 _OPERATOR = re.compile(r"_Z(?:(n[wa])m|(d[la])Pv(m)?)(St11align_val_t)?(?:RKSt9nothrow_t)?")
 _OPERATOR_STARTS = ("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv")
-_CXX_LIBRARIES = ("libstdc++.", "libc++.", "libc++abi.")
 _FIELDS = {"p": "pointer", "s": "size", "c": "count", "a": "alignment", "f": "flags"}
 
 
@@ -150,7 +149,7 @@ def _operators(file: ModuleFile, is_allocator: bool) -> Iterator[tuple[int, Heap
 
 def _has_library_operators(file: ModuleFile) -> bool:
     """Where the C++ library is linked in, its operator new is known by its call of get_new_handler."""
-    if file.name.startswith(_CXX_LIBRARIES):
+    if file.name.startswith(to.CXX_LIBRARIES):
         return True
     new, handler = file.symbol("_Znwm"), file.symbol("_ZSt15get_new_handlerv")
     if not (new and handler):

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from underglass.symbols.module import Module
 
 _REPLACEABLE = ("_Znwm", "_Znam", "_ZdlPv", "_ZnwmSt11align_val_t")
-_CXX_LIBRARIES = ("libstdc++.", "libc++.", "libc++abi.")
 
 
 class Heap:
@@ -72,7 +71,7 @@ class Heap:
         """If it exports an operator new, the C++ library's other operators must run, and lead to it."""
         self.errors.on_module(process, module)
         symbols = module.file.dynamic_symbols
-        is_own = not module.name.startswith(_CXX_LIBRARIES) and any(map(symbols.find, _REPLACEABLE))
+        is_own = not module.name.startswith(layouts.CXX_LIBRARIES) and any(map(symbols.find, _REPLACEABLE))
         if is_own and not any(map(symbols.find, ("mallocx", "tc_malloc", "mi_malloc", "__cxa_throw"))):
             process.write(process.symbol("ug_heap_settings") + HeapSettings.offset("has_own_new"), b"\1")
 
@@ -99,4 +98,4 @@ class Heap:
     def _misuse(self, thread: "GuestThread", error: "Error") -> "Finding":
         from underglass.analysis.heap.wording import misuse
 
-        return misuse(thread, error, self.describe)
+        return misuse(thread, error, self.errors.stacks(thread.process), self.describe)

@@ -134,17 +134,6 @@ static inline uint64_t units_of(unsigned class)
     return class < 16 ? class + 1 : (5ull + class % 4) << (class / 4 - 2);
 }
 
-static inline uint32_t stack_if(struct ug_guest *guest, unsigned kept)
-{
-    return ug_heap_settings.stacks & kept ? ug_stack_id(guest) : 0;
-}
-
-static inline void misuse(struct ug_guest *guest, struct ug_error error)
-{
-    if (ug_heap_settings.checks)
-        ug_report(guest, &error);
-}
-
 /* extents.c */
 extern uint32_t extents_lock;
 struct span *take_extent(uint64_t size);

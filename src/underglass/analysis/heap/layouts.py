@@ -58,6 +58,8 @@ RULE_FREES_ON_FAILURE = 128
 
 NO_ARGUMENT = 255
 
+CXX_LIBRARIES = ("libstdc++.", "libc++.", "libc++abi.")  # how their names start
+
 
 class HeapFunction(SharedStruct):
     """The data of a site. From `pointer` on, the fields are indexes of arguments."""

@@ -5,7 +5,7 @@ heap_layouts = custom_target(
   depend_files: from_layouts['depend_files'] + files('../errors/layouts.py'),
 )
 
-# For an image that includes heap.h. analysis/heap_tool is an example.
+# For an image that includes heap.h. errors/meson.build shows how.
 heap_tracking = declare_dependency(
   sources: [
     heap_layouts,

@@ -54,7 +54,10 @@ _ALIGNMENT_RULES = {
 
 
 def misuse(
-    thread: GuestThread, error: Error, describe: Callable[[GuestProcess, GuestThread, int], tuple[Note, ...]]
+    thread: GuestThread,
+    error: Error,
+    stacks: Stacks,
+    describe: Callable[[GuestProcess, GuestThread, int], tuple[Note, ...]],
 ) -> Finding:
     kind, suppression_kind, shape, has_address = _MISUSES[error.kind]
     first, second, family, _ = error.values
@@ -71,7 +74,7 @@ def misuse(
     )
     notes = describe(thread.process, thread, error.address) if has_address else ()
     extra = f"{function}({argument})" if error.kind == layouts.MISUSE_FISHY else None
-    return Finding(kind, headline, thread.number, thread.stack(), notes, suppression_kind, extra)
+    return Finding(kind, headline, thread.number, stacks.named(error.stack), notes, suppression_kind, extra)
 
 
 def position(address: int, start: int, size: int) -> str:

@@ -1,6 +1,6 @@
-/* Tells Python of each block. */
-#include "heap.h"
+/* Tells Python of each block. The leak check is here too, for a tool that makes a `Leaks`. */
 #include "heap_tool_layouts.h"
+#include "leaks.h"
 
 uint8_t ug_wanted[2]; /* by message */
 
@@ -35,5 +35,5 @@ void ug_on_heap_rename(struct ug_guest *guest, const struct ug_heap_block *from,
 
 void ug_on_event(struct ug_guest *guest, const struct ug_event *event)
 {
-    ug_heap_handle(guest, event);
+    ug_leaks_handle(guest, event);
 }

@@ -11,7 +11,7 @@ if host_machine.cpu_family() == 'x86_64'
       'heap_tool_image',
       'helpers.c',
       heap_tool_layouts,
-      kwargs: engine_image + {'dependencies': [engine_headers, heap_tracking]},
+      kwargs: engine_image + {'dependencies': [engine_headers, leak_checking]},
     ),
     output: '_image.py',
     install_dir: python.get_install_dir() / 'underglass/analysis/heap_tool',

@@ -1,0 +1,1 @@
+"""Finds the heap blocks that a program can no longer reach."""
