@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from underglass.engine.blocks import GuestBlock, GuestInstruction
     from underglass.engine.events import Event
     from underglass.engine.guests import Count, GuestProcess, GuestThread
+    from underglass.engine.helpers import compile_helpers
     from underglass.engine.probes import Probe, ProbeCode, probe
     from underglass.engine.tool import Tool
     from underglass.engine.wrapping import Wrappers
@@ -60,8 +61,8 @@ __all__ += ["address_of", "buffer", "cast", "clock", "emit", "memory", "stop", "
 __all__ += ["target", "thread_id"]
 __all__ += ["Count", "Event", "GuestBlock", "GuestInstruction", "GuestProcess", "GuestThread"]
 __all__ += ["Probe", "ProbeCode", "Run", "Tool", "ToolError", "probe", "run"]
-__all__ += ["WrappedCall", "Wrappers"]
 __all__ += ["HeapTool"]
+__all__ += ["WrappedCall", "Wrappers", "compile_helpers"]
 
 _HOMES = {
     "analysis.heap_tool.tool": ("HeapTool",),
@@ -76,6 +77,7 @@ _HOMES = {
     "engine.blocks": ("GuestBlock", "GuestInstruction"),
     "engine.events": ("Event",),
     "engine.guests": ("Count", "GuestProcess", "GuestThread"),
+    "engine.helpers": ("compile_helpers",),
     "engine.probes": ("Probe", "ProbeCode", "probe"),
     "engine.tool": ("Tool",),
     "engine.wrapping": ("Wrappers",),

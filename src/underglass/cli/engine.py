@@ -51,6 +51,8 @@ def main(arguments: Sequence[str], friendly: bool = False, own_tool: Tool | None
     if not found.core.enable_debuginfod:
         os.environ["DEBUGINFOD_URLS"] = ""
     tool = own_tool or import_module(f"underglass.tools.{found.core.tool}.tool").make(found.tool, friendly)
+    if own_tool:
+        found.core.tool = own_tool.name
     report = Report.open(
         Log(found.core, os.getpid()),
         tool.title,

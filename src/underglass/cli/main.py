@@ -17,6 +17,7 @@ COMMANDS = {
     "break": "stop a program when a condition holds, at native speed until then",
     "rewrite": "put Python snippets into a copy of a program or library",
     "cachegrind": "find the functions and lines that miss the caches",
+    "run": "run a program under a tool of your own, which sees every instruction",
     "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",
     "symbolize": "turn addresses into functions and source lines, as addr2line does",
     "inspect": "show the functions, imports and GOT slots of a file or a live process",
@@ -47,7 +48,7 @@ def run(arguments: list[str]) -> int:
         sys.stdout.flush()
         return status
     except UnderglassError as error:
-        _say(str(error))
+        _say(str(error), *getattr(error, "__notes__", ()))
         return FAILED
     except OSError as error:
         if error.errno not in _WRITE_FAILURES:
@@ -82,6 +83,7 @@ def _dispatch(arguments: list[str]) -> int:
     return 0
 
 
-def _say(message: str) -> None:
+def _say(message: str, *notes: str) -> None:
     if sys.stderr:
-        print(f"underglass: {printable(message)}", file=sys.stderr)
+        lines = (printable(line) for note in notes for line in note.splitlines())
+        print(f"underglass: {printable(message)}", *lines, sep="\n", file=sys.stderr)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -23,7 +22,8 @@ def run_script(path: str, **names: object) -> dict[str, object]:
     except (SyntaxError, ValueError) as error:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise InputError(f"{path}:{line}: {cause}; give a Python script") from None
-    sys.modules["__main__"] = script = ModuleType("__main__")
+    name = str(names.get("__name__", "__main__"))
+    sys.modules[name] = script = ModuleType(name)
     vars(script).update(names, __file__=path)
     sys.argv = [path]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
@@ -44,8 +44,12 @@ def script_errors(path: str) -> Iterator[None]:
     except (SnippetError, BrokenPipeError):
         raise
     except Exception as error:
+        import traceback
+
         lines = [it.lineno for it in traceback.extract_tb(error.__traceback__) if it.filename == path]
         if not lines:
             raise
         kind = "" if isinstance(error, UnderglassError) else f"{type(error).__name__}: "
-        raise InputError(f"{path}:{lines[-1]}: {kind}{error}") from None
+        located = InputError(f"{path}:{lines[-1]}: {kind}{error}")
+        located.__notes__ = getattr(error, "__notes__", [])
+        raise located from None

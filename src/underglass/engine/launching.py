@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from underglass.engine.session import Session
 from underglass.engine.tool import Tool
-from underglass.errors import ProcessError, UnderglassError, printable
+from underglass.errors import ProcessError, SnippetError, UnderglassError, printable
 from underglass.linux import _native, proc
 from underglass.linux.personality import fixed_addresses
 from underglass.reports.report import Report
@@ -81,9 +81,19 @@ def _control(
 
 
 def _show_failure(error: BaseException) -> None:
-    if isinstance(error, UnderglassError):
-        print(f"underglass: {printable(str(error))}", file=sys.stderr, flush=True)
-    else:
-        import traceback
+    """Of the traceback, only the frames in a user's tool, if it has any."""
+    import traceback
 
-        traceback.print_exception(error)
+    sys.stdout.flush()
+    shown = traceback.TracebackException.from_exception(error)
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    theirs = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+    written = [frame for frame in theirs if not frame.filename.startswith(("<", os.path.dirname(os.__file__)))]
+    if isinstance(error, UnderglassError):
+        is_located = not written or isinstance(error, SnippetError)
+        where = "" if is_located else f"{written[-1].filename}:{written[-1].lineno}: "
+        print(f"underglass: {printable(where + str(error))}", file=sys.stderr, flush=True)
+        return
+    if written:
+        shown.stack[:] = theirs[theirs.index(written[0]) :]
+    print(*shown.format(), sep="", end="", file=sys.stderr, flush=True)

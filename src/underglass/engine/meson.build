@@ -4,23 +4,26 @@
 
 subdir('calls')
 
+# What helpers.py needs, to build an image from a user's C.
+for_helpers = installed + {'install_dir': python.get_install_dir() / 'underglass/engine'}
+
 translate_layouts = custom_target(
   input: '../x86/translate/layouts.py',
   output: 'translate_layouts.h',
   command: build_step + ['header', 'underglass.x86.translate.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
+  kwargs: from_layouts + for_helpers,
 )
 engine_layouts = custom_target(
   input: 'layouts.py',
   output: 'engine_layouts.h',
   command: build_step + ['header', 'underglass.engine.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
+  kwargs: from_layouts + for_helpers,
 )
 wrapping_layouts = custom_target(
   input: 'wrapping_layouts.py',
   output: 'wrapping_layouts.h',
   command: build_step + ['header', 'underglass.engine.wrapping_layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
+  kwargs: from_layouts + for_helpers,
 )
 
 if host_machine.cpu_family() == 'x86_64'
@@ -46,12 +49,19 @@ if host_machine.cpu_family() == 'x86_64'
     c_args: freestanding['c_args'] + ['-fno-strict-aliasing'],
     dependencies: [engine_headers, system_call_effects],
     pic: false,
+    kwargs: for_helpers,
   )
   engine_image = freestanding + {
     'c_args': freestanding['c_args'] + ['-fno-strict-aliasing'],
     'dependencies': [engine_headers],
     'link_whole': engine_runtime,
   }
+  custom_target(
+    output: 'image_options',
+    command: [python, '-S', '-c', 'import sys; print(*sys.argv[1:])', engine_image['c_args'], image_link_args],
+    capture: true,
+    kwargs: for_helpers,
+  )
   custom_target(
     input: executable('engine_image', kwargs: engine_image),
     output: '_image.py',

@@ -50,18 +50,12 @@ def _header(module_name: str) -> Iterator[str]:
 
 
 def _image(path: str) -> Iterator[str]:
-    from underglass.elf.file import ElfFile
-    from underglass.elf.relocations import relocations
-    from underglass.elf.symbols import static_symbols
+    from underglass.runtime.linked import read_image
 
-    file = ElfFile.open(path)
-    if any(relocations(file)):
-        sys.exit(f"{path}: an image may not keep addresses in its data; use offsets or a switch")
-    code, data = file.loads
-    symbols = {each.name: each.link_address for each in static_symbols(file) if each.name.startswith("ug_")}
-    yield "from underglass.runtime.image import Image\n"
-    yield f"IMAGE = Image({bytes(file.segment_data(code))!r}, {bytes(file.segment_data(data))!r},"
-    yield f"    {data.link_address}, {data.link_address + data.memory_size}, {symbols!r})\n"
+    try:
+        yield f"from underglass.runtime.image import Image\n\nIMAGE = {read_image(path)!r}\n"
+    except ValueError as error:
+        sys.exit(f"{path}: {error}")
 
 
 if __name__ == "__main__":

@@ -11,21 +11,22 @@
 # -S keeps an installed copy of the package out of sight.
 build_step = [python, '-S', '-B', files('build.py')]
 from_layouts = {'depend_files': files('build.py', '../layout.py', 'layouts.py')}
-from_image = {
+installed = {'install': true, 'install_tag': 'python-runtime'}
+from_image = installed + {
   'command': build_step + ['image', '@INPUT@', '@OUTPUT@'],
-  'depend_files': files('build.py'),
-  'install': true,
-  'install_tag': 'python-runtime',
+  'depend_files': files('build.py', 'linked.py'),
 }
 
 runtime_layouts = custom_target(
   input: 'layouts.py',
   output: 'runtime_layouts.h',
   command: build_step + ['header', 'underglass.runtime.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
+  install_dir: python.get_install_dir() / 'underglass/runtime',
+  kwargs: from_layouts + installed,
 )
 runtime_headers = declare_dependency(sources: runtime_layouts, include_directories: '.')
 
+image_link_args = ['-nostdlib', '-static-pie', '-Wl,-e,0,--build-id=none,-z,norelro']
 freestanding = {
   'dependencies': [runtime_headers, declare_dependency(sources: files('control.c', 'memory.c', 'x86.S'))],
   'c_args': [
@@ -40,11 +41,7 @@ freestanding = {
     '-fno-lto',
     '-U_FORTIFY_SOURCE',
   ],
-  'link_args': [
-    '-nostdlib',
-    '-static-pie',
-    '-Wl,-e,0,--build-id=none,-z,norelro,-T,' + meson.current_source_dir() / 'image.ld',
-  ],
+  'link_args': image_link_args + ['-Wl,-T,' + meson.current_source_dir() / 'image.ld'],
   'link_depends': files('image.ld'),
 }
 
