@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     from underglass.snippets.source import snippet
     from underglass.snippets.state import Array, Counter, HashMap, Histogram, Variable
     from underglass.tools.trace.iterator import Call, Trace, trace
+    from underglass.x86.accesses import Access
+    from underglass.x86.dataflow import Flow, Place, Rule
 
 __all__ = ["Call", "Trace", "UnderglassError", "UnderglassWarning", "trace"]
 __all__ += ["Binary", "Block", "CallSite", "Function", "Instruction", "Loop", "Module", "Patch", "Point"]
@@ -63,6 +65,7 @@ __all__ += ["Count", "Event", "GuestBlock", "GuestInstruction", "GuestProcess", 
 __all__ += ["Probe", "ProbeCode", "Run", "Tool", "ToolError", "probe", "run"]
 __all__ += ["HeapTool"]
 __all__ += ["WrappedCall", "Wrappers", "compile_helpers"]
+__all__ += ["Access", "Flow", "Place", "Rule"]
 
 _HOMES = {
     "analysis.heap_tool.tool": ("HeapTool",),
@@ -107,6 +110,8 @@ _HOMES = {
     ),
     "snippets.source": ("snippet",),
     "snippets.state": ("Array", "Counter", "HashMap", "Histogram", "Variable"),
+    "x86.accesses": ("Access",),
+    "x86.dataflow": ("Flow", "Place", "Rule"),
     "tools.trace.iterator": ("Call", "Trace", "trace"),
 }
 

@@ -75,4 +75,8 @@ def run(
                 os.kill(child.pid, signal.SIGKILL)
                 os.waitpid(child.pid, 0)
             raise
+        finally:
+            if session.snippets:
+                with session.lock:
+                    session.snippets.close()
     return Run(status, [finding for report in session.reports for finding in report.findings])

@@ -1,7 +1,8 @@
 """A block of the program, as a tool sees it while it is translated."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from underglass.engine.probes import Helper, Probe, just_call
 from underglass.errors import ToolError
@@ -13,6 +14,8 @@ from underglass.x86.translate.probing import Attached
 from underglass.x86.translate.translations import Translations
 
 if TYPE_CHECKING:
+    from underglass.engine.snippets import Snippets
+    from underglass.snippets.source import Snippet
     from underglass.x86.dataflow import Flow
 
 Input = Access | int | Literal["taken", "target"] | None
@@ -30,10 +33,20 @@ _KINDS = {
     kinds.REQUEST: "request",
     kinds.REPEATED: "repeated",
 }
+_POINTS = {"return": "exit", "call": "before_call", "indirect call": "before_call"}  # for snippets
 _DIRECT = ("branch", "jump", "call")
 _NO_ACCESS = (kinds.BRANCH, kinds.JUMP, kinds.REQUEST, kinds.INVALID, kinds.UNSUPPORTED)
 _ANY_CALL = b"\xe8\0\0\0\0"
 _LARGEST_DATA = 0xFF00
+
+
+class Origin(NamedTuple):
+    """What the instructions of one request share."""
+
+    file: ModuleFile | None
+    bias: int  # an instruction's address less its link address
+    has_shadow: bool
+    snippets: Callable[[], "Snippets"]
 
 
 class GuestInstruction:
@@ -43,13 +56,14 @@ class GuestInstruction:
     "system call", "request" or "repeated". All but the first end a block.
     """
 
-    __slots__ = ("_after", "_before", "_special", "_whole", "address", "code", "kind")
+    __slots__ = ("_after", "_before", "_origin", "_special", "_whole", "address", "code", "kind")
 
-    def __init__(self, address: int, code: bytes, special: Special | None) -> None:
+    def __init__(self, address: int, code: bytes, special: Special | None, origin: Origin) -> None:
         self.address = address
         self.code = code
         self.kind = _KINDS.get(special[0], "plain") if special else "plain"
         self._special = special
+        self._origin = origin
         self._before: Sequence[Attached] = ()
         self._after: Sequence[Attached] = ()
         self._whole = False
@@ -76,44 +90,126 @@ class GuestInstruction:
 
         return flows(_ANY_CALL if self.kind == "call" else self.code)
 
+    @property
+    def simple_flows(self) -> "tuple[Flow, ...]":
+        """The same for a tool that follows whole bytes: only CONSTANT, COPY, ALL and the three decisions."""
+        from underglass.x86.dataflow import simple_flows
+
+        return simple_flows(_ANY_CALL if self.kind == "call" else self.code)
+
+    @property
+    def stack_move(self) -> int | Literal["computed"]:
+        """What it adds to the stack pointer. A move that is "computed" may be a switch to another stack."""
+        from underglass.x86.stack import stack_move
+
+        return stack_move(_ANY_CALL if self.kind == "call" else self.code)
+
+    def describe(self, access: Access) -> bytes:
+        """One of `accesses` as a `struct ug_access`, to be the data of a helper that calls `ug_lanes`."""
+        from underglass.engine.shadows import describe
+
+        return describe(access, self.accesses.index(access))
+
     def before(
-        self, probe: Probe | Helper, input: Input = None, counters: int | None = None, data: bytes = b""
+        self,
+        probe: "Probe | Helper | Snippet",
+        input: Input = None,
+        counters: int | None = None,
+        data: bytes = b"",
+        *,
+        tag: int = 0,
     ) -> None:
-        """Run a probe, or call a helper as `ProbeCode.call` does, after those that are attached already.
+        """Run a probe or a snippet, or call a helper as `ProbeCode.call` does, after those attached so far.
 
         `input` is one of `accesses`, for its address; an address like `address`, for the runtime address;
         "taken", for whether a branch is; or "target", for where control is about to go.
         `counters` is from `GuestBlock.counters`. A helper finds them, and `data`, in its site.
+        A snippet finds `call.input` and `call.tag`.
         """
         if type(input) is str and (self.kind != "branch" if input == "taken" else self.kind not in _JUMPING):
             raise ToolError(
                 f'an instruction of the kind "{self.kind}" has no "{input}"; test its `kind` first'
             )
-        self._before = (*self._before, _attached(probe, input, counters, data))
+        self._before = (*self._before, self._attached(probe, input, counters, data, tag, True))
 
     def after(
-        self, probe: Probe | Helper, input: int | None = None, counters: int | None = None, data: bytes = b""
+        self,
+        probe: "Probe | Helper | Snippet",
+        input: int | None = None,
+        counters: int | None = None,
+        data: bytes = b"",
+        *,
+        tag: int = 0,
     ) -> None:
         """The same, once a plain or repeated instruction has run. The probe cannot switch."""
         if self.kind not in ("plain", "repeated") or not isinstance(input, int | None):
             raise ToolError("only `before` can watch a transfer of control, or take an access; use that")
-        self._after = (*self._after, _attached(probe, input, counters, data))
+        self._after = (*self._after, self._attached(probe, input, counters, data, tag, False))
+
+    def with_shadows(self, *probes: Probe) -> None:
+        """Run probes before it, which may use `load_shadow` and `store_shadow` on any Place of its flows.
+
+        Of a masked or gathered access only the active lanes count, and the rest read as zero. Of the state
+        that xsave keeps, only the x87 registers and the low 16 bytes of the first 16 vectors do.
+        """
+        from underglass.engine.shadows import transfer
+
+        if not self._origin.has_shadow:
+            raise ToolError("with_shadows needs shadow memory; set Tool.shadow")
+
+        def move(number: int, access: Access, inward: bool) -> None:
+            mover, data = transfer(access, number, inward)
+            self.before(mover, access, data=data)
+
+        numbered = list(enumerate(self.accesses))
+        for number, access in numbered:
+            move(number, access, inward=True)
+        for probe in probes:
+            self.before(probe)
+        for number, access in numbered:
+            if access.writes:
+                move(number, access, inward=False)
 
     def run_whole(self) -> None:
         """Run a repeated instruction at full speed, with its probes once and not at each step."""
         self._whole = True
+
+    def _attached(
+        self,
+        probe: "Probe | Helper | Snippet",
+        input: Input,
+        counters: int | None,
+        data: bytes,
+        tag: int,
+        is_before: bool,
+    ) -> Attached:
+        if len(data) > _LARGEST_DATA:
+            raise ToolError(
+                f"{len(data):,} bytes of data are too many for one site; keep to {_LARGEST_DATA:,}"
+            )
+        if type(probe) is Probe:
+            return probe, input, counters, data
+        if isinstance(probe, (str, MethodType)):
+            return just_call(probe), input, counters, data
+        from underglass.snippets.source import Snippet
+
+        if not isinstance(probe, Snippet):
+            raise ToolError(
+                f"{getattr(probe, '__name__', probe)} cannot be attached; give a snippet, "
+                "a method of the tool, a helper's name, or what calling a @ug.probe gives"
+            )
+        if data or counters is not None or not -(1 << 31) <= tag < 1 << 31:
+            raise ToolError("a snippet has no data and no counters; give it a `tag`, a signed 32-bit number")
+        file, bias, _, snippets = self._origin
+        is_entry = file and self.address - bias in file.functions
+        kind = "other" if not is_before else "entry" if is_entry else _POINTS.get(self.kind, "other")
+        return just_call("snippet"), input, None, snippets().site_data(probe, kind, tag)
 
     def __repr__(self) -> str:
         return f"<GuestInstruction {self.address:#x} {self.code.hex()}>"
 
 
 _JUMPING = (*_DIRECT, "indirect jump", "indirect call", "return")
-
-
-def _attached(probe: Probe | Helper, input: Input, counters: int | None, data: bytes) -> Attached:
-    if len(data) > _LARGEST_DATA:
-        raise ToolError(f"{len(data):,} bytes of data are too many for one site; keep to {_LARGEST_DATA:,}")
-    return probe if type(probe) is Probe else just_call(probe), input, counters, data
 
 
 class GuestBlock:
@@ -159,10 +255,16 @@ class GuestBlock:
         )
 
     def before(
-        self, probe: Probe | Helper, input: int | None = None, counters: int | None = None, data: bytes = b""
+        self,
+        probe: "Probe | Helper | Snippet",
+        input: int | None = None,
+        counters: int | None = None,
+        data: bytes = b"",
+        *,
+        tag: int = 0,
     ) -> None:
         """As `GuestInstruction.before`, ahead of all the instructions' probes."""
-        self._first = (*self._first, _attached(probe, input, counters, data))
+        self._first = (*self._first, self.instructions[0]._attached(probe, input, counters, data, tag, True))
 
     def counters(self, count: int = 1, label: object = None) -> int:
         """New counters, which `GuestProcess.counts` gives back with the block's address and the label.

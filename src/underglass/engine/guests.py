@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from underglass.engine.layouts import OwnRange
+from underglass.engine.layouts import SHADOW_BIT, SHADOW_OFFSET, OwnRange
 from underglass.engine.space import CodeSpace
 from underglass.errors import ProcessError, ToolError
 from underglass.linux import proc
@@ -108,6 +108,17 @@ class GuestProcess:
             raise ProcessError(
                 f"process {self.pid} has no memory at {address:#x}; check the address"
             ) from None
+
+    def read_shadow(self, address: int, size: int) -> bytes:
+        """The shadow bytes of the program's memory. It needs `Tool.shadow`."""
+        return self.read((address ^ SHADOW_BIT) + SHADOW_OFFSET, size)
+
+    def fill_shadow(self, address: int, size: int, byte: int) -> None:
+        """Set them all to one value. Zero takes no memory."""
+        if not self._link.call("ug_fill_shadow", address, size, byte):
+            raise ToolError(
+                f"{size:,} bytes at {address:#x} have no shadow; check those, and set Tool.shadow"
+            )
 
     def symbol(self, name: str) -> int:
         """The address of a function or variable of the tool's image."""

@@ -16,7 +16,12 @@ from underglass.x86.translate.layouts import HELPER_ALIGNMENT
 _KIND = "helpers"
 _LARGEST_CODE = HELPER_ALIGNMENT << 16  # a Site has 16 bits for its helper
 # One from each folder of headers. In an editable install, those that the build makes lie elsewhere.
-_HEADERS = ("engine/runtime/engine.h", "engine/engine_layouts.h", "runtime/x86.h", "runtime/runtime_layouts.h")
+_HEADERS = (
+    "engine/runtime/engine.h",
+    "engine/engine_layouts.h",
+    "runtime/x86.h",
+    "runtime/runtime_layouts.h",
+)
 
 
 def compile_helpers(source: str | os.PathLike[str], flags: Sequence[str] = ()) -> Image:

@@ -88,7 +88,9 @@ def _show_failure(error: BaseException) -> None:
     shown = traceback.TracebackException.from_exception(error)
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
     theirs = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
-    written = [frame for frame in theirs if not frame.filename.startswith(("<", os.path.dirname(os.__file__)))]
+    written = [
+        frame for frame in theirs if not frame.filename.startswith(("<", os.path.dirname(os.__file__)))
+    ]
     if isinstance(error, UnderglassError):
         is_located = not written or isinstance(error, SnippetError)
         where = "" if is_located else f"{written[-1].filename}:{written[-1].lineno}: "

@@ -33,8 +33,9 @@ TURN_OF_TARGET, TURN_OF_CONTROLLER = range(2)
     ASK_PROBLEM,  # one of those below, and two numbers
     ASK_TOOL,  # three numbers, for Tool.on_message
     ASK_WRAPPER,  # the name of a method, a WrappedCall
+    ASK_SNIPPETS,  # see area_layouts.py
     RETURNED,  # not a question: the result of a function that the controller asked for
-) = range(14)
+) = range(15)
 
 PROBLEM_MEMORY, PROBLEM_CRASH, PROBLEM_INSTRUCTION, PROBLEM_SYSTEM_CALL, PROBLEM_GS = range(5)
 

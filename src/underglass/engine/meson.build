@@ -19,34 +19,41 @@ engine_layouts = custom_target(
   command: build_step + ['header', 'underglass.engine.layouts', '@OUTPUT@'],
   kwargs: from_layouts + for_helpers,
 )
-wrapping_layouts = custom_target(
-  input: 'wrapping_layouts.py',
-  output: 'wrapping_layouts.h',
-  command: build_step + ['header', 'underglass.engine.wrapping_layouts', '@OUTPUT@'],
-  kwargs: from_layouts + for_helpers,
-)
+part_layouts = []
+foreach name : ['access_layouts', 'area_layouts', 'wrapping_layouts']
+  part_layouts += custom_target(
+    input: name + '.py',
+    output: name + '.h',
+    command: build_step + ['header', 'underglass.engine.' + name, '@OUTPUT@'],
+    kwargs: from_layouts + for_helpers,
+  )
+endforeach
 
 if host_machine.cpu_family() == 'x86_64'
   engine_headers = declare_dependency(
-    sources: [translate_layouts, engine_layouts, wrapping_layouts],
+    sources: [translate_layouts, engine_layouts, part_layouts],
     include_directories: ['.', 'runtime', '../symbols/unwind'],
     dependencies: runtime_headers,
   )
   engine_runtime = static_library(
     'engine_runtime',
     files(
+      'runtime/accesses.c',
       'runtime/calls.c',
       'runtime/channel.c',
       'runtime/code.c',
       'runtime/frames.c',
       'runtime/memory.c',
       'runtime/signals.c',
+      'runtime/snippets.c',
       'runtime/stacks.c',
       'runtime/threads.c',
       'runtime/wrapping.c',
       'runtime/x86.S',
     ),
-    c_args: freestanding['c_args'] + ['-fno-strict-aliasing'],
+    snippet_library,
+    include_directories: '../snippets',
+    c_args: freestanding['c_args'] + ['-fno-strict-aliasing', '-mcx16'],
     dependencies: [engine_headers, system_call_effects],
     pic: false,
     kwargs: for_helpers,

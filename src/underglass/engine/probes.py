@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, update_wrapper
+from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from underglass.engine.layouts import SHADOW_BIT, SHADOW_OFFSET
@@ -10,9 +11,15 @@ from underglass.errors import ToolError
 from underglass.ir.code import Builder, Code, Operand
 from underglass.ir.operations import OPPOSITE, Width, wrap
 from underglass.x86.codegen.registers import GENERAL_NAMES, TAG
-from underglass.x86.translate.layouts import LOCAL_STORAGE, SHADOW_REGISTERS
+from underglass.x86.translate.layouts import (
+    LOCAL_STORAGE,
+    SHADOW_ACCESS_STRIDE,
+    SHADOW_ACCESSES,
+    SHADOW_REGISTERS,
+)
 
 if TYPE_CHECKING:
+    from underglass.x86.dataflow import Place
     from underglass.x86.translate.templates import Template
 
 Helper = str | Callable[..., object]
@@ -75,6 +82,14 @@ def _operand(value: Value | int) -> Operand:
     return wrap(value) if isinstance(value, int) else value._operand()
 
 
+def pieces(size: int) -> Iterator[tuple[int, int]]:
+    """The offsets and sizes of the fewest loads or stores that cover so many bytes."""
+    at = 0
+    while at < size:
+        yield at, (piece := min(8, 1 << (size - at).bit_length() - 1))
+        at += piece
+
+
 class ProbeCode:
     """What a probe's function writes its code with. Nothing in a probe is atomic.
 
@@ -100,6 +115,26 @@ class ProbeCode:
     def shadow_bits(self, address: Value) -> Value:
         """The address of a byte whose bit `address & 7` is a further shadow."""
         return (address ^ SHADOW_BIT) >> 3
+
+    def load_shadow(self, place: "Place") -> Value:
+        """The shadow of up to 8 bytes. One in memory needs `GuestInstruction.with_shadows`."""
+        if place.size > 8:
+            raise ToolError(f"a probe cannot load {place.size} bytes at once; use `Place.part`")
+        from underglass.x86.dataflow import CONSTANT
+
+        value = Value(self._builder, 0)
+        for at, size in pieces(place.size) if place.space != CONSTANT else ():
+            value |= self.load(self._shadow_of(place) + at, size) << 8 * at
+        return value
+
+    def store_shadow(self, place: "Place", value: Value | int) -> None:
+        """A place of more than 8 bytes gets the value again in each 8."""
+        for at, size in pieces(place.size):
+            self.store(self._shadow_of(place) + at, value >> at % 8 * 8, size)
+
+    def _shadow_of(self, place: "Place") -> Value:
+        start = SHADOW_ACCESSES + place.space * SHADOW_ACCESS_STRIDE if place.space >= 0 else SHADOW_REGISTERS
+        return Value(self._builder, 0, start + place.offset, is_local=True)
 
     def load(self, address: Value, size: int = 8) -> Value:
         """1, 2, 4 or 8 bytes. A bad address is a fault of the program's instruction."""
@@ -135,6 +170,8 @@ class ProbeCode:
         """
         if isinstance(helper, str):
             self._builder.do("exit", detail=("call", f"ug_helper_{helper}", b""))
+        elif not isinstance(helper, MethodType):
+            raise ToolError(f"a probe cannot call {helper!r}; give a method of the tool, or a helper's name")
         else:
             self._builder.do("exit", detail=("call", "ug_helper_callback", helper.__name__.encode() + b"\0"))
 

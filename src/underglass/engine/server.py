@@ -24,6 +24,7 @@ from underglass.x86.translate.layouts import Site
 if TYPE_CHECKING:
     from threading import RLock
 
+    from underglass.engine.snippets import Snippets
     from underglass.symbols.symbolizer import Symbolizer
 
 _EVENT_NAMES = {kind: name for name, kind in KINDS.items()}
@@ -35,6 +36,7 @@ _GREETING_TIME = 2  # seconds
 class Session(Library, Protocol):
     tool: Tool
     lock: "RLock"
+    snippets: "Snippets | None"
 
     def symbolizer(self, file: ModuleFile) -> "Symbolizer": ...
     def unwind_table(self, file: ModuleFile) -> bytes: ...
@@ -93,6 +95,9 @@ class Server:
             with self.session.lock:
                 self.finish()
         self._mailbox.release()
+        if self.session.snippets:
+            with self.session.lock:
+                self.session.snippets.forget(self)
         if self._has_started:
             self._has_started = False
             self.memory.close()
@@ -100,6 +105,8 @@ class Server:
     def _answer(self, question: Slot) -> None:
         outer, self.asking = self.asking, question.guest
         try:
+            if self.session.snippets:  # What a thread has emitted comes before what it asks.
+                self.session.snippets.deliver(self, question.guest)
             answer = _HANDLERS[question.kind](self, *question.arguments) or 0
         finally:
             self.asking = outer
@@ -139,6 +146,8 @@ class Server:
     def finish(self) -> None:
         if not self.is_finished:
             self.is_finished = True
+            if self.session.snippets:
+                self.session.snippets.deliver(self)
             if self._has_started:
                 self.session.tool.finish(self.process)
             self.session.ended(self)
@@ -192,6 +201,8 @@ class Server:
         thread = GuestThread(self.process, self.asking)
         if not self.is_borrowed_by(thread):
             self.process._read_counters()
+            if self.session.snippets:
+                self.session.snippets.deliver(self)
             self.session.tool.before_exec(self.process)
         return self.session.follow(self, thread, path, arguments, directory)
 
@@ -234,6 +245,10 @@ class Server:
         method = getattr(self.session.tool, self.process.read_string(name, 256))
         method(GuestThread(self.process, self.asking), call)
         self.memory.write(address, bytes(call))
+
+    def _snippets(self, need: int, error: int, _: int) -> int:
+        assert self.session.snippets
+        return self.session.snippets.answer(self, self.asking, need, error)
 
     def _message(self, *numbers: int) -> int:
         return self.session.tool.on_message(GuestThread(self.process, self.asking), *numbers)
@@ -300,5 +315,6 @@ _HANDLERS: dict[int, Callable[..., int | None]] = {
     layouts.ASK_UNWIND_TABLES: Server._send_unwind_tables,
     layouts.ASK_PROBLEM: Server._problem,
     layouts.ASK_WRAPPER: Server._wrapper,
+    layouts.ASK_SNIPPETS: Server._snippets,
     layouts.ASK_TOOL: Server._message,
 }

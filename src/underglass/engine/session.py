@@ -26,6 +26,7 @@ from underglass.symbols.module import ModuleFile, ModuleFinder
 from underglass.x86.translate.layouts import LOCAL_STORAGE
 
 if TYPE_CHECKING:
+    from underglass.engine.snippets import Snippets
     from underglass.engine.translator import Translator
     from underglass.symbols.symbolizer import Symbolizer
 
@@ -44,6 +45,7 @@ class Session:
         self.store, self.finder = Store(tool), ModuleFinder()
         self.virtual_files: dict[bytes, ModuleFile] = {}
         self.reports: list[Report] = []  # of the processes that have ended with findings
+        self.snippets: Snippets | None = None  # once the tool has attached one
         self._failed = failed
         self._has_failed = False
         self._servers: set[Server] = set()
@@ -62,7 +64,15 @@ class Session:
     def translator(self) -> "Translator":
         from underglass.engine.translator import Translator
 
-        return Translator(self.tool)
+        return Translator(self.tool, self._need_snippets)
+
+    def _need_snippets(self) -> "Snippets":
+        if not self.snippets:
+            from underglass.engine.snippets import Snippets
+
+            self.snippets = Snippets(self.tool.image)
+            self.store.keeps = False  # A later run would not have the snippets' code.
+        return self.snippets
 
     def symbolizer(self, file: ModuleFile) -> "Symbolizer":
         from underglass.symbols.symbolizer import Symbolizer

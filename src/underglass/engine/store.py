@@ -84,6 +84,7 @@ class Stretch:
 class Store:
     def __init__(self, tool: Tool) -> None:
         self._tool = tool
+        self.keeps = True
         self._stretches: dict[tuple[ModuleFile, Segment], Stretch] = {}
 
     def stretch(self, file: ModuleFile, segment: Segment) -> Stretch:
@@ -94,7 +95,7 @@ class Store:
         return self._stretches[file, segment]
 
     def save(self) -> None:
-        for stretch in self._stretches.values():
+        for stretch in self._stretches.values() if self.keeps else ():
             stretch.save()
 
     @cached_property

@@ -1,8 +1,10 @@
 """Joins a tool to the writer of translations. A run whose translations are all cached never imports this."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import TYPE_CHECKING
 
-from underglass.engine.blocks import GuestBlock, GuestInstruction
+from underglass.engine.blocks import GuestBlock, GuestInstruction, Origin
 from underglass.engine.tool import Tool
 from underglass.errors import ToolError
 from underglass.symbols.module import ModuleFile
@@ -10,6 +12,9 @@ from underglass.x86.translate.discovery import Special
 from underglass.x86.translate.probing import Attached, ProbingWriter
 from underglass.x86.translate.translations import Source, Translations
 from underglass.x86.translate.writer import Writer
+
+if TYPE_CHECKING:
+    from underglass.engine.snippets import Snippets
 
 # How many instructions to translate ahead. A request costs as much as this many would if they never ran.
 _AHEAD, _AHEAD_WITH_PROBES = 300, 40
@@ -23,8 +28,8 @@ class _Symbols(dict[str, int]):
 
 
 class Translator:
-    def __init__(self, tool: Tool) -> None:
-        self._tool = tool
+    def __init__(self, tool: Tool, snippets: Callable[[], "Snippets"]) -> None:
+        self._tool, self._snippets = tool, snippets
         self._symbols = _Symbols(tool.image.symbols)
         self._has_probes = type(tool).instrument is not Tool.instrument
 
@@ -42,10 +47,12 @@ class Translator:
             Writer(translations, source, self._symbols).translate(address, variant, _AHEAD)
             return
 
+        origins = repeat(Origin(file, bias, self._tool.shadow, self._snippets))
+
         def instrument(
             addresses: list[int], codes: list[bytes], specials: list[Special | None], variant: int
         ) -> tuple[Sequence[Attached], list[GuestInstruction]]:
-            instructions = list(map(GuestInstruction, addresses, codes, specials))
+            instructions = list(map(GuestInstruction, addresses, codes, specials, origins))
             block = GuestBlock(instructions, variant, translations, file, bias)
             self._tool.instrument(block)
             return block._first, instructions

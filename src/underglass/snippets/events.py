@@ -1,7 +1,10 @@
 """Turns the records that `emit` writes back into calls of Python functions."""
 
 import struct
+from collections import deque
 from collections.abc import Callable
+from functools import cache
+from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
 Format = Literal["q", "Q", "d", "string", "bytes"]
@@ -26,8 +29,11 @@ def register(emitter: Emitter) -> int:
     return _numbers[key]
 
 
-def deliver(body: bytes | memoryview) -> None:
-    """Call the callback of a record of the kind EVENT_RECORD, given what follows the record's head."""
+def deliver(body: bytes | memoryview) -> int:
+    """Call the callback of a record of the kind EVENT_RECORD, given what follows the record's head.
+
+    Gives the size of that.
+    """
     callback, arguments = _emitters[struct.unpack_from("Q", body)[0]]
     values = []
     at = 8
@@ -43,3 +49,27 @@ def deliver(body: bytes | memoryview) -> None:
             at += 8
         values.append(value)
     callback(*values)
+    return at
+
+
+def deliver_all(bodies: memoryview) -> None:
+    """The same for many that lie end to end."""
+    at, words = 0, bodies.cast("Q")
+    while at < len(words):
+        number = words[at]
+        layout = _only_numbers(number)
+        if not layout:
+            at += deliver(bodies[8 * at :]) // 8
+            continue
+        callback, size = _emitters[number].callback, layout.size // 8
+        if at == 0 and words[::size].tobytes() == bodies[:8].tobytes() * (len(words) // size):
+            deque(starmap(callback, layout.iter_unpack(bodies)), 0)  # with no Python of ours for each
+            return
+        callback(*layout.unpack_from(bodies, 8 * at))
+        at += size
+
+
+@cache
+def _only_numbers(number: int) -> struct.Struct | None:
+    formats = [format or "" for format, _ in _emitters[number].arguments]
+    return struct.Struct("8x" + "".join(formats)) if {*formats} <= {"q", "Q", "d"} else None

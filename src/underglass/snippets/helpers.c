@@ -1,12 +1,8 @@
 /* What snippets call. Any thread may call these, in a signal handler too. A negative result says why the
  * snippet must be abandoned. Frames are small, since a goroutine has only a few hundred bytes to spare. */
 #include <asm/unistd.h>
-#include <linux/time.h>
 
-#include "runtime.h"
-#include "snippet_layouts.h"
-
-#define CHUNK 64
+#include "event.h"
 
 /* The controller may set this while just one thread, of any process, can reach the snippets' state.
  * Counters and histograms then take no lock. */
@@ -15,11 +11,6 @@ uint64_t ug_snippet_alone;
 /* The controller gives lanes to threads here, and notes the highest that it has ever given. */
 uint64_t ug_snippet_lanes[1 << UG_LANE_TABLE_BITS];
 uint64_t ug_snippet_last_lane;
-
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
 
 int64_t ug_snippet_read(void *to, uint64_t from, uint64_t size)
 {
@@ -36,68 +27,10 @@ int64_t ug_snippet_can_write(uint64_t address, uint64_t size, bool recovers)
     return ug_writable(address, size) ? 0 : UG_BAD_ADDRESS;
 }
 
-int64_t ug_snippet_length(uint64_t string)
-{
-    char chunk[CHUNK];
-    for (uint64_t length = 0;; length += CHUNK) {
-        size_t count = ug_read_string(chunk, string + length, CHUNK);
-        if (count && !chunk[count - 1])
-            return length + count - 1;
-        if (count < CHUNK)
-            return UG_BAD_ADDRESS;
-    }
-}
-
-/* 1 if the string starts with these bytes, of which only the last may be zero; else 0. */
-int64_t ug_snippet_starts_with(uint64_t string, const char *prefix, uint64_t size)
-{
-    char chunk[CHUNK];
-    for (uint64_t done = 0; done < size; done += CHUNK) {
-        size_t wanted = smaller(size - done, CHUNK), count = ug_read_string(chunk, string + done, wanted);
-        for (size_t index = 0; index < count; index++)
-            if (chunk[index] != prefix[done + index])
-                return 0;
-        if (count < wanted)
-            return UG_BAD_ADDRESS;
-    }
-    return 1;
-}
-
-/* 1 if the string holds these bytes, of which only the last may be zero; else 0. */
-int64_t ug_snippet_contains(uint64_t string, const char *part, uint64_t size)
-{
-    int64_t length = ug_snippet_length(string);
-    if (length < 0)
-        return length;
-    for (uint64_t start = 0; start + size <= (uint64_t)length + 1; start++) {
-        uint64_t matched = 0;
-        for (char byte; matched < size; matched++) {
-            if (!ug_copy(&byte, (const char *)string + start + matched, 1))
-                return UG_BAD_ADDRESS;
-            if (byte != part[matched])
-                break;
-        }
-        if (matched == size)
-            return 1;
-    }
-    return 0;
-}
-
 int64_t ug_snippet_thread_id(void)
 {
     struct ug_thread *thread = ug_current_thread();
     return thread ? thread->tid : ug_syscall(__NR_gettid, 0, 0, 0, 0);
-}
-
-/* The vDSO, like the kernel, is built to leave the vector registers alone. */
-int64_t ug_snippet_clock(int (*vdso)(int, int64_t *))
-{
-    int64_t time[2] = {0};
-    if (vdso)
-        vdso(CLOCK_MONOTONIC, time);
-    else
-        ug_syscall(__NR_clock_gettime, CLOCK_MONOTONIC, (uint64_t)time, 0, 0);
-    return time[0] * 1000000000 + time[1];
 }
 
 void ug_snippet_stop(uint64_t snapshot)
@@ -110,35 +43,19 @@ int64_t ug_snippet_emit(uint64_t emitter, const struct ug_event_field *fields, u
     struct ug_thread *thread = ug_current_thread();
     if (!thread)
         return UG_NO_CONTROLLER;
-    uint64_t most = sizeof(struct ug_record) + 8;
-    for (uint64_t index = 0; index < count; index++)
-        most += 8 + (fields[index].limit + 7) / 8 * 8;
+    uint64_t most = sizeof(struct ug_record) + ug_largest_event(fields, count);
     if (most > thread->ring_size / 2)
         return UG_TOO_LARGE;
     struct ug_record *record = ug_reserve(thread, most);
     if (!record)
         return UG_NO_CONTROLLER;
 
-    uint64_t *next = (uint64_t *)(record + 1);
-    *next++ = emitter;
-    for (const struct ug_event_field *field = fields; field < fields + count; field++) {
-        if (field->kind == UG_FIELD_NUMBER) {
-            *next++ = field->value;
-            continue;
-        }
-        char *data = (char *)(next + 1);
-        bool is_string = field->kind == UG_FIELD_STRING;
-        size_t size = (is_string ? ug_read_string : ug_read_bytes)(data, field->value, field->limit);
-        if (is_string && size && !data[size - 1])
-            size--;
-        else if (size < field->limit)
-            return UG_BAD_ADDRESS;
-        *next = size;
-        next += 1 + (size + 7) / 8;
-    }
+    char *end = ug_write_event((uint64_t *)(record + 1), emitter, fields, count);
+    if (!end)
+        return UG_BAD_ADDRESS;
     record->kind = UG_EVENT_RECORD;
     record->time = ug_ticks();
-    ug_commit(thread, record, (char *)next - (char *)record);
+    ug_commit(thread, record, end - (char *)record);
     return 0;
 }
 

@@ -73,6 +73,7 @@ struct thread {
     uint64_t held; /* those of FAULTS that were sent, and wait to be unblocked */
     struct arrival arrival;
     struct pending *spare_calls; /* for wrapping.c */
+    struct ug_records *records;  /* for snippets.c */
     uint32_t floats_size;
     siginfo_t held_info[SIGSEGV + 1];
     struct actions own_actions;

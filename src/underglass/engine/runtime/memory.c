@@ -123,6 +123,23 @@ void reserve_shadow(void)
     ug_syscall(__NR_madvise, UG_SHADOW_START, size, MADV_NOHUGEPAGE, 0);
 }
 
+/* For the controller. Gives whether the range has a shadow. */
+uint64_t ug_fill_shadow(struct thread *thread, uint64_t address, uint64_t size, uint64_t byte)
+{
+    (void)thread;
+    uint64_t limit = address < UG_SHADOW_START ? UG_SHADOW_START : 1ull << 47;
+    if (!ug_settings.wants_shadow || !ug_has_shadow(address) || size > limit - address)
+        return false;
+    uint64_t start = (uint64_t)ug_shadow(address), end = start + size;
+    uint64_t first = whole_pages(start), last = end & -(uint64_t)UG_PAGE_SIZE;
+    if (byte || first >= last)
+        first = last = end;
+    memset((void *)start, byte, first - start);
+    ug_syscall(__NR_madvise, first, last - first, MADV_DONTNEED, 0);
+    memset((void *)last, byte, end - last);
+    return true;
+}
+
 static bool touches_shadow(uint64_t start, uint64_t size)
 {
     return ug_settings.wants_shadow && start < UG_SHADOW_END && start + size > UG_SHADOW_START;

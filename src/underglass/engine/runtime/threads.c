@@ -205,8 +205,10 @@ static int64_t fork_process(struct thread *thread, uint64_t number, const uint64
     ug_unlock(&thread->actions->lock);
     ug_unlock(&threads_lock);
     if (child == 0) {
-        for (struct thread *other = threads; other; other = other->next)
+        for (struct thread *other = threads; other; other = other->next) {
             other->live = other == thread;
+            other->records = NULL;
+        }
         thread_count = 1;
         stopped = stopping_lock = thread->guest.pending = 0;
         thread->held = 0;

@@ -214,5 +214,7 @@ ATTRIBUTES: dict[str, Callable[[Context], Value]] = {
     "registers": Registers,
     "stack_pointer": _stack_pointer,
     "return_address": _return_address,
+    "input": lambda context: Computed(context, Number(context.probe_input(), UNSIGNED)),
+    "address": lambda context: Computed(context, Number(context.instruction_address(), UNSIGNED)),
     "tag": lambda context: Computed(context, Number(context.value("get", detail=TAG))),
 }

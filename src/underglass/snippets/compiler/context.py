@@ -13,6 +13,7 @@ from underglass.snippets.storage import Failure
 from underglass.snippets.target import Site, Target
 from underglass.snippets.types import Signature
 
+VDSO_CLOCK = "__vdso_clock_gettime"
 _REASONS = {
     layouts.BAD_ADDRESS: "bad address",
     layouts.NO_CONTROLLER: "no controller takes this thread's events",
@@ -67,7 +68,8 @@ class Context(Builder):
         self.end = self.label()
         self.stopping = self.temp()
         self._maybe_nested, self._start = self.label(), self.label()
-        self.can_stop = False
+        self.has_lanes = target.is_live
+        self.can_stop = self._can_be_nested = False
         self.uses_signature = False
         self.word = Buffer(8)  # for a helper's second result
         self.foreign_call = Buffer(layouts.ForeignCall.SIZE)
@@ -78,6 +80,16 @@ class Context(Builder):
         self.uses_signature = True
         known = None if self.site.is_go else self.site.signature
         return known() if callable(known) else known
+
+    def probe_input(self) -> Operand:
+        raise Refusal("only a snippet that a ug.Tool attaches has an input: use call.tag")
+
+    def instruction_address(self) -> Operand:
+        raise Refusal("only a snippet that a ug.Tool attaches knows its address: use call.tag")
+
+    def stop(self) -> None:
+        self.can_stop = True
+        self.assign(self.stopping, 1)
 
     def symbol(self, symbol: Symbol) -> Operand:
         return self.value("address", detail=symbol)
@@ -147,6 +159,7 @@ class Context(Builder):
 
     def skip_if_nested(self) -> None:
         """Leave at once if this thread is inside a call that a snippet made."""
+        self._can_be_nested = True
         callers = self.value("load", self.symbol("ug_snippet_callers"), 0, detail=WORD)
         self.branch(callers, "ne", 0, self._maybe_nested)
         self.place(self._start)
@@ -160,9 +173,10 @@ class Context(Builder):
             self.branch(self.stopping, "ne", 0, stop)
         self.place(leave)
         self.do("exit")
-        self.place(self._maybe_nested)
-        self.branch(self.helper("is_nested"), "eq", 0, self._start)
-        self.jump(leave)
+        if self._can_be_nested:
+            self.place(self._maybe_nested)
+            self.branch(self.helper("is_nested"), "eq", 0, self._start)
+            self.jump(leave)
         for description, label in self._failures.items():
             self.place(label)
             self.do("atomic_add", self.symbol(Failure(self.snippet, description)), 0, 1)

@@ -9,7 +9,7 @@ from underglass.ir.operations import WORD
 from underglass.snippets import events, intrinsics, layouts
 from underglass.snippets.compiler import arithmetic, program
 from underglass.snippets.compiler.arithmetic import Number, integer, scalar
-from underglass.snippets.compiler.context import Context, Refusal
+from underglass.snippets.compiler.context import VDSO_CLOCK, Context, Refusal
 from underglass.snippets.compiler.values import Known, Text, Value, combine, constant
 from underglass.snippets.layouts import EventField
 from underglass.snippets.types import DOUBLE, Float, Struct
@@ -35,8 +35,7 @@ def _require_controller(context: Context, name: str) -> None:
 
 def _stop(context: Context) -> None:
     _require_controller(context, "stop")
-    context.can_stop = True
-    context.assign(context.stopping, 1)
+    context.stop()
 
 
 def _emit(context: Context, callback: Value, *values: Value) -> None:
@@ -109,9 +108,7 @@ def _cast(context: Context, type: Value, value: Value) -> Number:
 def _clock(context: Context) -> Number:
     # A hardened kernel's vDSO may want more stack than a goroutine has.
     is_usable = context.target.is_live and not context.site.is_go
-    return Number(
-        context.helper("clock", program.function_address(context, "__vdso_clock_gettime") if is_usable else 0)
-    )
+    return Number(context.helper("clock", program.function_address(context, VDSO_CLOCK) if is_usable else 0))
 
 
 def _extreme(name: str) -> Callable[..., Number]:

@@ -94,7 +94,7 @@ class TallyValue(Shared):
             for offset, *rest in amounts:
                 context.do(operation, context.value("add", start, offset), *rest)
 
-        if context.target.is_live:
+        if context.has_lanes:
             lane = context.copy(0)
             context.branch(self._load(context.symbol("ug_snippet_alone")), "ne", 0, unlocked)
             context.assign(lane, self._own_lane())
@@ -123,7 +123,7 @@ class TallyValue(Shared):
     def _sum(self) -> Operand:
         """Of the first word."""
         context = self.context
-        if not context.target.is_live:
+        if not context.has_lanes:
             return self._load(self._start())
         last = self._load(context.symbol("ug_snippet_last_lane"))
         total, offset = context.copy(0), context.copy(context.value("mul", last, self._state._stride))

@@ -1,6 +1,7 @@
 """Compiles the body of a snippet: statements, local variables and inlined calls to other snippets."""
 
 import ast
+from collections.abc import Callable
 from typing import NamedTuple
 
 from underglass.errors import SnippetError
@@ -49,11 +50,13 @@ class _Whole:
         self.if_unset: dict[int, str] = {}  # by temporary: the error if it may be read before it is assigned
 
 
-def translate(snippet: Snippet, site: Site, target: Target) -> tuple[Code, bool]:
+def translate(
+    snippet: Snippet, site: Site, target: Target, start: Callable[[Snippet, Site, Target], Context] = Context
+) -> tuple[Code, bool]:
     """The code, and whether it depends on the signature of the site."""
     signed: set[tuple[Snippet, str]] = set()
     while True:
-        context, whole = Context(snippet, site, target), _Whole(signed)
+        context, whole = start(snippet, site, target), _Whole(signed)
         context.where = snippet._where(snippet._definition)
         try:
             if len(snippet._parameters) - len(snippet._defaults) > 1:

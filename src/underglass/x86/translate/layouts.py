@@ -7,7 +7,8 @@ from underglass.layout import SharedStruct, u16, u32, u64
 
 # A thread's block starts at its gs base: a Guest, the runtime's own state, then these.
 SHADOW_REGISTERS = 0x8000
-LOCAL_STORAGE = 0x9000  # the tool's. The counters follow it.
+SHADOW_ACCESSES, SHADOW_ACCESS_STRIDE = 0x9000, 64  # for GuestInstruction.with_shadows
+LOCAL_STORAGE = 0xA000  # the tool's. The counters follow it.
 
 JUMP_TABLE_SIZE = 1 << 16  # entries, picked by the low bits of an address
 HELPER_ALIGNMENT = 16
