@@ -7,6 +7,7 @@ flags are saved before a probe only if they may be read, and restored only when 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from underglass.errors import ToolError
 from underglass.ir.code import Code
 from underglass.x86.accesses import Access
 from underglass.x86.codegen.registers import R10, R11, RSP
@@ -198,7 +199,8 @@ class ProbingWriter(Writer):
             start = len(code)
             code += template.code
             for end, offset in template.counters:
-                assert counters is not None
+                if counters is None:
+                    raise ToolError("a probe that counts has no counters; attach it with `block.counters()`")
                 pack_int32(code, start + end - 4, counters + offset)
                 self.relocate(layouts.RELOCATE_COUNTER, start + end)
             for end, detail in template.exits:
