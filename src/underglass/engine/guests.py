@@ -115,7 +115,7 @@ class GuestProcess:
 
     def fill_shadow(self, address: int, size: int, byte: int) -> None:
         """Set them all to one value. Zero takes no memory."""
-        if not self._link.call("ug_fill_shadow", address, size, byte):
+        if not self._link.call("ug_fill_for_controller", address, size, byte):
             raise ToolError(
                 f"{size:,} bytes at {address:#x} have no shadow; check those, and set Tool.shadow"
             )

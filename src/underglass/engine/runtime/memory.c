@@ -124,7 +124,7 @@ void reserve_shadow(void)
 }
 
 /* For the controller. Gives whether the range has a shadow. */
-uint64_t ug_fill_shadow(struct thread *thread, uint64_t address, uint64_t size, uint64_t byte)
+uint64_t ug_fill_for_controller(struct thread *thread, uint64_t address, uint64_t size, uint64_t byte)
 {
     (void)thread;
     uint64_t limit = address < UG_SHADOW_START ? UG_SHADOW_START : 1ull << 47;
