@@ -3,6 +3,8 @@
 Each general register has a home in the thread's Guest, where its value is kept while it is borrowed.
 """
 
+from functools import cache
+
 from underglass.x86.codegen.assembler import WIDE, int32
 from underglass.x86.codegen.registers import R10, R11, RCX, register_set
 from underglass.x86.translate.layouts import Guest
@@ -25,10 +27,12 @@ def store_field(field: str, register: int) -> bytes:
     return in_thread(b"\x89", register, Guest.offset(field))
 
 
+@cache
 def save(registers: int) -> bytes:
     return b"".join(in_thread(b"\x89", each, 8 * each) for each in range(16) if registers >> each & 1)
 
 
+@cache
 def restore(registers: int) -> bytes:
     return b"".join(in_thread(b"\x8b", each, 8 * each) for each in range(16) if registers >> each & 1)
 
