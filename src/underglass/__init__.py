@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from underglass.api.running import Run, run
     from underglass.engine.blocks import GuestBlock, GuestInstruction
     from underglass.engine.events import Event
-    from underglass.engine.guests import Count, GuestProcess, GuestThread
+    from underglass.engine.guests import Count, GuestModule, GuestProcess, GuestThread
     from underglass.engine.helpers import compile_helpers
-    from underglass.engine.probes import Probe, ProbeCode, probe
+    from underglass.engine.probes import Probe, ProbeCode, Value, probe
     from underglass.engine.tool import Tool
     from underglass.engine.wrapping import Wrappers
     from underglass.engine.wrapping_layouts import WrappedCall
@@ -63,7 +63,7 @@ __all__ += ["address_of", "buffer", "cast", "clock", "emit", "memory", "stop", "
 __all__ += ["target", "thread_id"]
 __all__ += ["Count", "Event", "GuestBlock", "GuestInstruction", "GuestProcess", "GuestThread"]
 __all__ += ["Probe", "ProbeCode", "Run", "Tool", "ToolError", "probe", "run"]
-__all__ += ["HeapTool"]
+__all__ += ["GuestModule", "HeapTool", "Value"]
 __all__ += ["WrappedCall", "Wrappers", "compile_helpers"]
 __all__ += ["Access", "Flow", "Place", "Rule"]
 
@@ -79,9 +79,9 @@ _HOMES = {
     "api.running": ("Run", "run"),
     "engine.blocks": ("GuestBlock", "GuestInstruction"),
     "engine.events": ("Event",),
-    "engine.guests": ("Count", "GuestProcess", "GuestThread"),
+    "engine.guests": ("Count", "GuestModule", "GuestProcess", "GuestThread"),
     "engine.helpers": ("compile_helpers",),
-    "engine.probes": ("Probe", "ProbeCode", "probe"),
+    "engine.probes": ("Probe", "ProbeCode", "Value", "probe"),
     "engine.tool": ("Tool",),
     "engine.wrapping": ("Wrappers",),
     "engine.wrapping_layouts": ("WrappedCall",),

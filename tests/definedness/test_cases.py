@@ -230,13 +230,13 @@ def test_registers_by_how_they_are_touched(assemble):
 def test_the_interpreter_needs_no_library_and_no_relocation(need, processor_flags, tmp_path):
     source = tmp_path / "image.c"
     source.write_text("""#include "propagate.h"
-        static bool ug_load_shadow(const struct ug_guest *g, uint64_t at, size_t n, void *to)
+        static bool ug_load_shadow(const struct ug_stepper *g, uint64_t at, size_t n, void *to)
         { while (n--) ((char *)to)[n] = ((volatile char *)~at)[n]; return true; }
-        static void ug_store_shadow(const struct ug_guest *g, uint64_t at, size_t n, const void *from)
+        static void ug_store_shadow(const struct ug_stepper *g, uint64_t at, size_t n, const void *from)
         { while (n--) ((volatile char *)~at)[n] = ((const char *)from)[n]; }
-        static void ug_report_condition(const struct ug_guest *g) { __asm__ volatile("int3"); }
-        static void ug_report_address(const struct ug_guest *g, size_t n) { __asm__ volatile("int3"); }
-        void _start(const struct ug_guest *guest, const void *program) { ug_propagate(guest, program); }""")
+        static void ug_report_condition(const struct ug_stepper *g) { __asm__ volatile("int3"); }
+        static void ug_report_address(const struct ug_stepper *g, size_t n) { __asm__ volatile("int3"); }
+        void _start(const struct ug_stepper *guest, const void *program) { ug_propagate(guest, program); }""")
     options = ("-fPIE", "-nostdlib", "-static-pie", "-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror")
     image = compile_with_headers(need("cc"), source, tmp_path / "image", *options)
     assert list(relocations(ElfFile.open(str(image)))) == []

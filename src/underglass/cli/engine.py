@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # `make(settings, friendly)`.
 TOOLS = (
     "none",
+    "memcheck",
     "cachegrind",
 )
 NOT_FOUND, NOT_EXECUTABLE = 127, 126

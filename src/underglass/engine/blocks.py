@@ -37,6 +37,7 @@ _POINTS = {"return": "exit", "call": "before_call", "indirect call": "before_cal
 _DIRECT = ("branch", "jump", "call")
 _NO_ACCESS = (kinds.BRANCH, kinds.JUMP, kinds.REQUEST, kinds.INVALID, kinds.UNSUPPORTED)
 _ANY_CALL = b"\xe8\0\0\0\0"
+_NOT_RUN, _DOES_NOTHING = (kinds.REQUEST, kinds.INVALID, kinds.UNSUPPORTED), b"\x90"
 _LARGEST_DATA = 0xFF00
 
 
@@ -72,6 +73,16 @@ class GuestInstruction:
     def target(self) -> int | None:
         """Where a direct branch, jump or call leads, in the same terms as `address`."""
         return self._special[1] if self._special and self.kind in _DIRECT else None
+
+    @property
+    def form(self) -> bytes:
+        """`code` with zero for any distance from itself. Use it to remember what holds wherever it lies."""
+        code, special = self.code, self._special
+        if special and (at := special[2]):
+            return code[:at] + bytes(4) + code[at + 4 :]
+        if self.kind in _DIRECT:
+            return code[:-4] + bytes(4) if len(code) >= 5 else code[:-1] + b"\0"
+        return _DOES_NOTHING if special and special[0] in _NOT_RUN else code
 
     @property
     def accesses(self) -> tuple[Access, ...]:

@@ -18,6 +18,7 @@ class Event(NamedTuple):
     | forking, forked | | after it: 0 in the child, else what fork gave |
     | exit | | the status. A helper may `ug_jump`, to run the program's code first |
     | signal | the frame, which is written; the registers are not changed yet | its number |
+    | fault | the address that is not mapped, or 0 if the kernel gives none | the error code |
     | signal_return | the frame; the registers are back | |
     | map, protect | the memory; `name` is "brk" for the break | PROT_ bits |
     | unmap | the memory, which is still there | |

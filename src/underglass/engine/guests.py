@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _ARGUMENTS = (RDI, RSI, RDX, RCX, R8, R9)
 _EXACT = 1 << 63  # marks a frame that is not a return address
 
+GuestModule = Module
+
 
 class Count(NamedTuple):
     """Counters from `GuestBlock.counters`, summed over all threads. `address` is the block's, at run time."""

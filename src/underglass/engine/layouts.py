@@ -63,7 +63,8 @@ TRANSLATED, NOT_MAPPED, NOT_EXECUTABLE = range(3)
     EVENT_CALL_WROTE,
     EVENT_CALL_RETURN,
     EVENT_REQUEST,
-) = range(19)
+    EVENT_FAULT,
+) = range(20)
 
 
 class Settings(SharedStruct):

@@ -74,6 +74,10 @@ class ModuleFile:
     def _has_go(self) -> bool:
         return bool(self.elf.section(".go.buildinfo"))
 
+    @cached_property
+    def is_static_program(self) -> bool:
+        return bool(self.elf.header.entry) and not (self.elf.interpreter or self.elf.soname or self.exports)
+
     def is_go(self, link_address: int) -> bool:
         """The C in a Go program has unwind information in .eh_frame, and the Go has none."""
         return self._has_go and not self.frames.range_at(link_address)

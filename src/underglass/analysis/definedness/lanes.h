@@ -146,7 +146,7 @@ UG_APART void ug_run_lanes(struct ug_machine *machine, const struct ug_rule_step
 
 UG_APART void ug_run_all(struct ug_machine *machine, const struct ug_rule_step *step)
 {
-    uint64_t undefined = 0, reached = step->detail ? step->detail : UG_UNDEFINED;
+    uint64_t undefined = 0, reached = step->detail ? step->detail : UG_ALL_UNDEFINED;
     for (unsigned lane = 0; lane < step->lanes; lane++)
         undefined |= (uint64_t)ug_sources_undefined(machine, step, lane, 1) << lane;
     if (step->width < 8)

@@ -12,7 +12,7 @@
 #define UG_APART static __attribute__((noinline))
 
 /* A thread that is about to run an instruction. Its vector, opmask and MMX registers are in the processor. */
-struct ug_guest {
+struct ug_stepper {
     uint64_t *shadow;          /* UG_SHADOW_SIZE bytes, laid out as the register file */
     uint64_t *dirty;           /* a bit for each register that holds an undefined bit */
     const uint64_t *registers; /* the 16 general ones, in the order of their encodings */
@@ -23,13 +23,13 @@ struct ug_guest {
 
 /* The includer defines these four, best as inline: the sizes 1, 2, 4 and 8 come as constants. No size is
  * above 64. ug_load_shadow always fills `to`, and gives false if reading the data itself might fault. */
-static bool ug_load_shadow(const struct ug_guest *guest, uint64_t address, size_t size, void *to);
-static void ug_store_shadow(const struct ug_guest *guest, uint64_t address, size_t size, const void *from);
-static void ug_report_condition(const struct ug_guest *guest);
-static void ug_report_address(const struct ug_guest *guest, size_t size);
+static bool ug_load_shadow(const struct ug_stepper *guest, uint64_t address, size_t size, void *to);
+static void ug_store_shadow(const struct ug_stepper *guest, uint64_t address, size_t size, const void *from);
+static void ug_report_condition(const struct ug_stepper *guest);
+static void ug_report_address(const struct ug_stepper *guest, size_t size);
 
 struct ug_machine {
-    const struct ug_guest *guest;
+    const struct ug_stepper *guest;
     uint64_t *shadow;
     const uint64_t *registers;
     bool reported;                       /* so a register that is only read may have become defined */

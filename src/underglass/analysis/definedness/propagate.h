@@ -66,7 +66,7 @@ UG_INLINE void ug_run_copy(struct ug_machine *machine, const struct ug_rule_step
 }
 
 /* What has been reported is defined from then on. */
-UG_APART void ug_report(struct ug_machine *machine, const struct ug_rule_step *step)
+UG_APART void ug_report_step(struct ug_machine *machine, const struct ug_rule_step *step)
 {
     for (unsigned n = 0; n < step->source_count; n++)
         ug_put(machine->shadow, step->sources[n].at, step->sources[n].size, 0);
@@ -83,7 +83,7 @@ UG_INLINE void ug_decide(struct ug_machine *machine, const struct ug_rule_step *
         return;
     bool by_table = step->rule == UG_RULE_BRANCH && step->detail && step->sources[0].size > 1;
     if (!by_table || ug_condition(machine, step).undefined)
-        ug_report(machine, step);
+        ug_report_step(machine, step);
 }
 
 UG_INLINE bool ug_register_undefined(uint64_t *shadow, unsigned bit)
@@ -179,7 +179,7 @@ UG_INLINE void ug_run_steps(struct ug_machine *machine, const uint8_t *at)
 
 /* Any thread, for its own registers. The dirty mask must have a bit for each register that is not wholly
  * defined; afterwards it is exact for those that the instruction writes or has reported. */
-static inline void ug_propagate(const struct ug_guest *guest, const void *program)
+static inline void ug_propagate(const struct ug_stepper *guest, const void *program)
 {
     const struct ug_shadow_program *head = program;
     struct ug_machine machine;

@@ -3,7 +3,7 @@
 
 #include "machine.h"
 
-#define UG_UNDEFINED (~0ull)
+#define UG_ALL_UNDEFINED (~0ull)
 #define UG_ALL_FLAGS 0x010101010101ull
 
 /* A comparison can settle a condition while each flag that it reads is undefined: 00xxxxxx is not above 63.
@@ -25,7 +25,7 @@ UG_INLINE uint64_t ug_all_if(bool undefined)
 /* The bits that may differ among the numbers from `low` to `high`. */
 UG_INLINE uint64_t ug_span(uint64_t low, uint64_t high)
 {
-    return low == high ? 0 : UG_UNDEFINED >> __builtin_clzll(low ^ high);
+    return low == high ? 0 : UG_ALL_UNDEFINED >> __builtin_clzll(low ^ high);
 }
 
 UG_INLINE bool ug_may_or_may_not_be_zero(struct ug_bits x)
@@ -54,7 +54,7 @@ UG_INLINE struct ug_outcome ug_plain(uint64_t undefined)
 
 UG_INLINE struct ug_outcome ug_nothing_known(void)
 {
-    return (struct ug_outcome){UG_UNDEFINED, UG_ALL_FLAGS};
+    return (struct ug_outcome){UG_ALL_UNDEFINED, UG_ALL_FLAGS};
 }
 
 UG_INLINE unsigned ug_table(const struct ug_rule_step *step, unsigned rule)
@@ -188,7 +188,7 @@ UG_INLINE struct ug_outcome ug_shift(const struct ug_machine *machine, const str
                                      struct ug_bits fill)
 {
     unsigned size = step->sources[0].size, bits = 8 * size;
-    uint64_t limit = step->detail ? step->detail : UG_UNDEFINED, by = count.value & limit;
+    uint64_t limit = step->detail ? step->detail : UG_ALL_UNDEFINED, by = count.value & limit;
     bool left = rule == UG_RULE_SHIFT_LEFT;
     if (count.undefined & limit)
         return ug_nothing_known();
@@ -258,7 +258,7 @@ UG_INLINE struct ug_bits ug_condition(const struct ug_machine *machine, const st
 
 UG_INLINE uint64_t ug_choose(bool undefined, bool first, struct ug_bits a, struct ug_bits b)
 {
-    return undefined ? UG_UNDEFINED : (first ? a : b).undefined;
+    return undefined ? UG_ALL_UNDEFINED : (first ? a : b).undefined;
 }
 
 UG_INLINE uint64_t ug_count_zeros(const struct ug_rule_step *step, struct ug_bits a, struct ug_bits otherwise,
@@ -266,7 +266,7 @@ UG_INLINE uint64_t ug_count_zeros(const struct ug_rule_step *step, struct ug_bit
 {
     unsigned bits = 8 * step->sources[0].size, counts[2];
     if (step->source_count == 2 && !ug_least(a))
-        return a.undefined ? UG_UNDEFINED : otherwise.undefined;
+        return a.undefined ? UG_ALL_UNDEFINED : otherwise.undefined;
     for (unsigned end = 0; end < 2; end++) {
         uint64_t x = end ? ug_least(a) : ug_most(a);
         counts[end] = !x ? bits : leading ? __builtin_clzll(x) - (64 - bits) : (unsigned)__builtin_ctzll(x);
@@ -319,7 +319,7 @@ UG_INLINE uint64_t ug_permute(const struct ug_machine *machine, const struct ug_
     if (ug_least(index) & clears)
         return 0;
     if (index.undefined & (used | clears))
-        return UG_UNDEFINED;
+        return UG_ALL_UNDEFINED;
     unsigned chosen = (index.value & used) >> shift;
     return ug_lane(machine, step, step->sources[chosen < group ? 1 : 2],
                    (lane & -group) + (chosen & (group - 1)))
@@ -331,7 +331,7 @@ UG_INLINE uint64_t ug_repack(const struct ug_machine *machine, const struct ug_r
 {
     uint64_t lanes = ug_low_bits(step->lanes);
     if (mask.undefined & lanes)
-        return UG_UNDEFINED;
+        return UG_ALL_UNDEFINED;
     uint64_t from = ug_move_bits(1ull << lane, mask.value & lanes, !expands);
     return ug_lane(machine, step, step->sources[from ? 1 : 2], from ? (unsigned)__builtin_ctzll(from) : lane)
         .undefined;
@@ -410,7 +410,7 @@ UG_INLINE struct ug_outcome ug_apply(const struct ug_machine *machine, const str
         return ug_plain(a.undefined & ~((uint64_t)!step->detail << (b.value & (8 * size - 1))));
     case UG_RULE_DEPOSIT:
     case UG_RULE_EXTRACT:
-        return ug_plain(b.undefined ? UG_UNDEFINED
+        return ug_plain(b.undefined ? UG_ALL_UNDEFINED
                                     : ug_move_bits(a.undefined, b.value, rule == UG_RULE_DEPOSIT));
     default:
         return ug_nothing_known();

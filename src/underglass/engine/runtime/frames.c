@@ -127,6 +127,9 @@ void deliver(struct thread *thread)
 {
     struct ug_guest *guest = &thread->guest;
     struct arrival *arrival = &thread->arrival;
+    int code = arrival->info.si_code;
+    if (arrival->forced && arrival->info.si_signo == SIGSEGV && (code == SEGV_MAPERR || code == SI_KERNEL))
+        tell(thread, UG_EVENT_FAULT, (uint64_t)arrival->info.si_addr, 0, arrival->error, NULL);
     for (;;) {
         int number = arrival->info.si_signo;
         struct action action = take_action(thread->actions, number);

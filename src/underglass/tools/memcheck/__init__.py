@@ -1,0 +1,1 @@
+"""Finds invalid accesses, uses of undefined values, misuse of the heap, and leaks."""

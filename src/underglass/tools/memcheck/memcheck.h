@@ -1,0 +1,66 @@
+/* What memcheck's helpers share. layouts.py says what a byte of shadow means. */
+#pragma once
+
+#include "definedness_layouts.h"
+#include "errors.h"
+#include "memcheck_layouts.h"
+
+#pragma GCC visibility push(hidden)
+
+#define EACH_BYTE 0x0101010101010101ull
+#define NOWHERE (~0ull)
+
+typedef uint64_t __attribute__((aligned(1), may_alias)) loose_word;
+
+extern struct ug_memcheck_settings ug_memcheck_settings;
+
+static inline struct ug_checking *checking(struct ug_guest *guest)
+{
+    return (struct ug_checking *)((char *)ug_local(guest) + UG_LOCAL_SIZE);
+}
+
+/* Whether any byte of a word of shadow is unaddressable. */
+static inline bool has_hole(uint64_t shadow)
+{
+    uint64_t zeros = shadow ^ EACH_BYTE * UG_UNADDRESSABLE;
+    return (zeros - EACH_BYTE) & ~zeros & EACH_BYTE << 7;
+}
+
+static inline bool is_shadowed(uint64_t address, uint64_t size)
+{
+    return size < 1ull << 44 && ug_has_shadow(address) && ug_has_shadow(address + size - !!size);
+}
+
+/* shadow.c. A search gives an address, or NOWHERE. Memory that has no shadow counts as defined. */
+void set_shadow(uint64_t address, uint64_t size, uint8_t value);
+void set_addressable(uint64_t address, uint64_t size, uint8_t value);
+void copy_shadow(uint64_t to, uint64_t from, uint64_t size);
+void move_pages(uint64_t to, uint64_t from, uint64_t size);
+uint64_t first_nonzero(uint64_t address, uint64_t size);
+uint64_t first_unaddressable(struct ug_guest *guest, uint64_t address, uint64_t size);
+/* Reports the first byte that may not be touched, if there is one, and then gives false. */
+bool check_access(struct ug_guest *guest, uint64_t kind, uint64_t address, uint64_t size, uint64_t unit);
+
+/* stack.c */
+/* A helper has returned from a function in its stead. */
+void returned(struct ug_guest *guest);
+
+/* Only the thread's own stack counts: what lies below another may be anything. */
+static inline bool is_below_stack(struct ug_guest *guest, uint64_t address)
+{
+    const struct ug_checking *state = checking(guest);
+    uint64_t sp = guest->registers[UG_RSP];
+    return address >= state->lowest && address < sp - UG_RED_ZONE && sp <= state->highest &&
+           (!state->suspended_sp || address < state->suspended_sp - UG_RED_ZONE);
+}
+
+/* steps.c */
+void define_registers(struct ug_guest *guest, uint64_t registers);
+/* Reports a general register whose low bytes are not defined. */
+void check_register(struct ug_guest *guest, unsigned number, unsigned size, uint64_t kind, const char *name);
+
+/* events.c */
+void report(struct ug_guest *guest, uint64_t kind, uint64_t address, uint64_t size, const char *name);
+void report_overlap(struct ug_guest *guest, uint64_t to, uint64_t from, uint64_t size);
+
+#pragma GCC visibility pop

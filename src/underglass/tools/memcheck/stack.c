@@ -1,0 +1,90 @@
+/* Keeps what lies below the stack pointer undefined. probes.py does the usual cases in line. */
+#include "memcheck.h"
+
+#define SURELY_ONE_STACK 256 /* no two stacks are so near */
+
+static void poison(uint64_t start, uint64_t end)
+{
+    if (start < end && end - start <= ug_memcheck_settings.largest_frame + 2 * UG_RED_ZONE)
+        set_shadow(start, end - start, UG_UNDEFINED);
+}
+
+void returned(struct ug_guest *guest)
+{
+    *(loose_word *)ug_shadow(guest->registers[UG_RSP] - 8) = EACH_BYTE * UG_UNDEFINED;
+    if (ug_unlikely(checking(guest)->dirty))
+        define_registers(guest, 1 << UG_RAX);
+}
+
+static bool is_own_stack(const struct ug_checking *state, uint64_t sp)
+{
+    return sp + UG_PAGE_SIZE >= state->lowest && sp <= state->highest;
+}
+
+/* The stack pointer goes from `old` down to `new`. */
+static void note_depth(struct ug_checking *state, uint64_t old, uint64_t new)
+{
+    if (is_own_stack(state, old) && new - UG_RED_ZONE < state->lowest)
+        state->lowest = new - UG_RED_ZONE;
+}
+
+/* For the next three, the data are a Run from the stack pointer. */
+
+UG_HELPER(new_frame)
+{
+    const struct ug_run *run = ug_site_data(site);
+    uint64_t start = guest->registers[UG_RSP] + run->start, end = start + run->size;
+    note_depth(checking(guest), guest->registers[UG_RSP], start);
+    if (run->size <= ug_memcheck_settings.largest_frame)
+        set_addressable(start - UG_RED_ZONE, end - start + (checking(guest)->used_red_zone ? 0 : UG_RED_ZONE),
+                        UG_UNDEFINED);
+}
+
+UG_HELPER(shrink)
+{
+    uint64_t start = guest->registers[UG_RSP] - UG_RED_ZONE;
+    poison(start, start + ((const struct ug_run *)ug_site_data(site))->size);
+    checking(guest)->used_red_zone = 1;
+}
+
+UG_HELPER(leave_function)
+{
+    uint64_t sp = guest->registers[UG_RSP];
+    poison(sp - (checking(guest)->used_red_zone ? UG_RED_ZONE : 0),
+           sp + ((const struct ug_run *)ug_site_data(site))->size);
+    checking(guest)->used_red_zone = 0;
+}
+
+/* These three come after an instruction that has computed the stack pointer. */
+
+UG_HELPER(move_in_stack)
+{
+    uint64_t old = checking(guest)->old_sp - UG_RED_ZONE, new = guest->registers[UG_RSP] - UG_RED_ZONE;
+    poison(old < new ? old : new, old < new ? new : old);
+    checking(guest)->used_red_zone |= old < new;
+    if (old - new <= ug_memcheck_settings.largest_frame)
+        note_depth(checking(guest), checking(guest)->old_sp, guest->registers[UG_RSP]);
+}
+
+/* From a register, as longjmp and the end of a variable-length array do. */
+UG_HELPER(restore_stack_pointer)
+{
+    const struct ug_checking *state = checking(guest);
+    if (is_own_stack(state, state->old_sp) && is_own_stack(state, guest->registers[UG_RSP]) &&
+        !state->suspended_sp)
+        ug_helper_move_in_stack(guest, site, input);
+}
+
+/* This may be a switch to a coroutine whose stack lies in one of our frames. Since the frames between may
+ * live on, they are left as they are. */
+UG_HELPER(switch_stacks)
+{
+    struct ug_checking *state = checking(guest);
+    uint64_t old = state->old_sp, new = guest->registers[UG_RSP];
+    if (new - old + SURELY_ONE_STACK <= 2 * SURELY_ONE_STACK)
+        ug_helper_move_in_stack(guest, site, input);
+    else if (is_own_stack(state, new) && new <= state->suspended_sp + SURELY_ONE_STACK)
+        state->suspended_sp = 0;
+    else if (is_own_stack(state, old) && (!state->suspended_sp || old < state->suspended_sp))
+        state->suspended_sp = old;
+}

@@ -1,0 +1,86 @@
+"""memcheck, as a Tool."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from underglass import Tool
+from underglass.analysis.heap.heap import Heap
+from underglass.tools.memcheck import layouts
+from underglass.tools.memcheck._image import IMAGE
+from underglass.tools.memcheck.layouts import Checking, MemcheckSettings
+from underglass.tools.memcheck.options import Settings
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from underglass import GuestBlock, GuestModule, GuestProcess, GuestThread
+    from underglass.analysis.errors.layouts import Error
+    from underglass.reports.findings import Finding
+
+
+class Memcheck(Tool):
+    """Finds memory errors."""
+
+    name = "memcheck"
+    title = "Memcheck, a memory error detector"
+    image = IMAGE
+    shadow = True
+    counts = False
+    local_size = Heap.local_size + Checking.SIZE
+    helper_events = (
+        *Heap.helper_events,
+        *("call_argument", "call_reads", "call_may_write", "call_wrote", "call_return"),
+        *("map", "unmap", "remap", "signal", "signal_return", "fault"),
+    )
+
+    def __init__(self, settings: Settings | None = None, friendly: bool = False) -> None:
+        self._settings = settings or Settings()
+        self._heap = Heap(self._settings, friendly)
+        self._heap.errors.kinds |= dict.fromkeys(range(layouts.FAULT + 1), self._finding)
+
+    @property
+    def cache_key(self) -> object:
+        return self._heap.cache_key
+
+    @cached_property
+    def _check(self) -> "Callable[[GuestBlock], None]":
+        from underglass.tools.memcheck.checks import Checker
+
+        return Checker(self).check
+
+    def instrument(self, block: "GuestBlock") -> None:
+        self._heap.instrument(block)
+        self._check(block)
+
+    def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
+        self._heap.start(process, parent)
+        settings, core = self._settings, process.report.log.options
+        shared = MemcheckSettings(core.max_stackframe, settings.partial_loads_ok)
+        process.write(process.symbol("ug_memcheck_settings"), bytes(shared))
+
+    def on_module(self, process: "GuestProcess", module: "GuestModule") -> None:
+        self._heap.on_module(process, module)
+
+    def on_message(self, thread: "GuestThread", first: int, second: int, third: int) -> int:
+        self._heap.on_message(thread, first, second, third)
+        return 0
+
+    def _finding(self, thread: "GuestThread", error: "Error") -> "Finding | None":
+        from underglass.tools.memcheck.wording import finding
+
+        if error.kind in layouts.ABOUT_UNDEFINED and not self._settings.undef_value_errors:
+            return None
+        return finding(thread, error, self._heap.describe)
+
+    def before_exec(self, process: "GuestProcess") -> None:
+        self._heap.before_exec(process)
+
+    def finish(self, process: "GuestProcess") -> None:
+        self._heap.finish(process)
+        process.report.program_ended()
+        if process.status is not None:
+            process.report.error_summary()
+
+
+def make(settings: Settings, friendly: bool) -> Tool:
+    return Memcheck(settings, friendly)
