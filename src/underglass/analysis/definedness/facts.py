@@ -11,7 +11,7 @@ from underglass.x86.codegen.registers import RBP, RSP
 from underglass.x86.dataflow import CONSTANT, Flow, Rule, flows
 from underglass.x86.dataflow.register_file import general
 
-STACK_POINTER = RSP
+STACK_POINTER, FRAME_POINTER = RSP, RBP
 _SP, _FRAME_POINTER = general(RSP), general(RBP)
 _SUMS = {Rule.ADD: 1, Rule.SCALED_SUM: 1, Rule.COPY: 1, Rule.SUBTRACT: -1}
 

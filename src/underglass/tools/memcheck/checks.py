@@ -8,12 +8,13 @@ variant, in which a helper follows each bit through each instruction that meets 
 from struct import Struct
 
 from underglass import Access, GuestBlock, GuestInstruction, Probe, Tool
-from underglass.analysis.definedness.facts import STACK_POINTER, Facts, facts_of
+from underglass.analysis.definedness.facts import FRAME_POINTER, STACK_POINTER, Facts, facts_of
 from underglass.tools.memcheck import probes
 from underglass.tools.memcheck.layouts import CAREFUL, RED_ZONE
 from underglass.tools.memcheck.probes import Runs
 from underglass.tools.memcheck.strings import StringFunctions
 
+_OWN_FRAME = (STACK_POINTER, FRAME_POINTER)
 _LARGEST_GROUP = 64  # bytes that one probe checks
 _WIDEST_GROUP = 256
 
@@ -200,13 +201,15 @@ def _stack_run(
 
 
 def _after_computed_move(instructions: list[GuestInstruction], index: int) -> None:
-    """What switches stacks loads the new pointer from memory, or has just copied the old one."""
+    """What switches stacks loads the new pointer from outside its frame, or has just copied the old one."""
     instruction, earlier = instructions[index], (facts_of(each.form) for each in instructions[:index])
     if instruction.kind != "plain":
         return
     if facts_of(instruction.form).keeps_stack:
         instruction.after("move_in_stack")
-    elif instruction.accesses or any(each.copies_stack_pointer for each in earlier):
+    elif any(it.base not in _OWN_FRAME for it in instruction.accesses) or any(
+        each.copies_stack_pointer for each in earlier
+    ):
         instruction.after("switch_stacks")
     else:
         instruction.after("restore_stack_pointer")
