@@ -8,6 +8,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing typing would slow the start of every command
 if TYPE_CHECKING:
     from underglass.analysis.heap_tool.tool import HeapTool
+    from underglass.analysis.interposition.public import Interposition, Message, interpose
     from underglass.api.binary import Binary
     from underglass.api.functions import Block, CallSite, Function, Instruction, Loop
     from underglass.api.outcomes import Exited, Frame, Stopped
@@ -66,8 +67,10 @@ __all__ += ["Probe", "ProbeCode", "Run", "Tool", "ToolError", "probe", "run"]
 __all__ += ["GuestModule", "HeapTool", "Value"]
 __all__ += ["WrappedCall", "Wrappers", "compile_helpers"]
 __all__ += ["Access", "Flow", "Place", "Rule"]
+__all__ += ["Interposition", "Message", "interpose"]
 
 _HOMES = {
+    "analysis.interposition.public": ("Interposition", "Message", "interpose"),
     "analysis.heap_tool.tool": ("HeapTool",),
     "api.binary": ("Binary",),
     "api.functions": ("Block", "CallSite", "Function", "Instruction", "Loop"),

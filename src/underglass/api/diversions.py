@@ -3,13 +3,12 @@
 from underglass.api.invocations import CallingTarget
 from underglass.api.probed import Control, Hold
 from underglass.errors import PatchError, warn
+from underglass.patch.diverting import diverting_hook
 from underglass.patch.patcher import Point, When
-from underglass.patch.routines import Routine
 from underglass.process.space import Host
 from underglass.process.task import Task
 from underglass.snippets.types import Float, Integer, Pointer, Signature
 from underglass.symbols.module import Module
-from underglass.x86.codegen import keeping
 from underglass.x86.codegen.registers import RAX, XMM0
 from underglass.x86.trampoline import Hook
 
@@ -28,6 +27,12 @@ class Diversion:
         self.hook = Hook(replacement, diverts=True)
 
 
+def _result_registers(signature: Signature | None) -> int:
+    """A function that gives its argument back writes nothing, and yet that register holds its result."""
+    result = signature and signature.result
+    return 1 << XMM0 if isinstance(result, Float) else (1 << RAX) * isinstance(result, Integer | Pointer)
+
+
 class DivertingTarget(CallingTarget):
     def __init__(
         self, control: Control, hold: Hold | None, host: Host, tasks: list[Task], attached: bool
@@ -41,28 +46,14 @@ class DivertingTarget(CallingTarget):
             raise PatchError(f"{diversion.name} is no longer loaded; look it up again")
         if point.address in self._diversions:
             raise PatchError(f"{diversion.name} is replaced or wrapped already; remove that patch first")
-        if kept := self._expected_to_survive(diversion, patcher.module):
-            code = keeping.keeping_call(diversion.replacement, kept)
-            diversion.hook = Hook(self.reserve_code(len(code), patcher.module), diverts=True)
-            self.write_code(diversion.hook.code, code)
+        diversion.hook = diverting_hook(
+            self, patcher.module, point.address, diversion.replacement, _result_registers(diversion.signature)
+        )
         changes = patcher.prepare({point: (*patcher.hooks_at(point), diversion.hook)})
         if diversion.pointer:
             self.memory.write_word(diversion.pointer, changes[0].bypass(point.address))
         patcher.commit(changes)
         self._diversions[point.address], self.is_patched = diversion, True
-
-    def _expected_to_survive(self, diversion: Diversion, module: Module) -> int:
-        routines = self.library.routines(module.file)
-
-        def routine_at(address: int) -> Routine | None:
-            return routines.at(address) if routines.is_code(address) else None
-
-        kept = keeping.left_alone(diversion.function - module.bias, routine_at)
-        # A function that gives its argument back writes nothing, and yet that register holds its result.
-        result = diversion.signature and diversion.signature.result
-        if isinstance(result, Float):
-            return kept & ~(1 << XMM0)
-        return kept & ~(1 << RAX) if isinstance(result, Integer | Pointer) else kept
 
     def undivert(self, diversion: Diversion) -> bool:
         """Whether it was in place."""

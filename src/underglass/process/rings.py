@@ -80,7 +80,7 @@ class Rings:
             else:
                 ring = Ring(self._space.share(RING_OFFSET + self._size * 3 // 2), self._size)
                 self._added(ring)
-            ring.header.tid, ring.header.busy = task.tid, 0
+            ring.header.pid, ring.header.tid, ring.header.busy = task.pid, task.tid, 0
             self._owned[task] = ring
         return self._owned[task]
 

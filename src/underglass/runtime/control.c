@@ -43,8 +43,8 @@ static bool has_room(struct ug_thread *thread, uint64_t size)
 }
 
 /* A reader that is at work frees room in well under a millisecond. One that does not is idle, blocked
- * or dead, and a request settles which. */
-bool ug_wait_for_room(struct ug_thread *thread, uint64_t size)
+ * or dead, and a request settles which. A preloaded library has its own way to wait. */
+__attribute__((weak)) bool ug_wait_for_room(struct ug_thread *thread, uint64_t size)
 {
     int64_t patience[2] = {0, 1000 * 1000};
     while (!has_room(thread, size)) {

@@ -71,7 +71,11 @@ class Thread(SharedStruct):
     ring_size: u64  # a power of two; the largest record is half of it
     tid: u32  # as the controller knows it
     busy: u32  # for a tool's guard against re-entry
-    writer_padding: Annotated[list[int], c_uint8 * 96]
+    reentries: u32  # how often that guard has held
+    pid: u32  # as the controller knows it
+    setting: u64  # a word from the tool
+    answer: u64  # the controller's, to a record that asks for one
+    writer_padding: Annotated[list[int], c_uint8 * 72]
     tail: u64  # the start of the first unread record
     waiting: u32  # a futex: the writer waits for room while it is 1
     reader_padding: u32

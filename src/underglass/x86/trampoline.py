@@ -57,6 +57,12 @@ def far_jump(destination: int) -> bytes:
     return b"\xff\x25\0\0\0\0" + destination.to_bytes(8, "little")
 
 
+def jump_with_original(destination: int, original: int, is_slot: bool) -> bytes:
+    """Passes the address of a function, or what a slot holds, in r11, which no call uses."""
+    load = b"\x49\xbb" + original.to_bytes(8, "little")  # mov r11,original
+    return load + b"\x4d\x8b\x1b" * is_slot + far_jump(destination)  # mov r11,[r11]
+
+
 def displacement(end: int, destination: int) -> bytes:
     """The last four bytes of a long branch that ends at `end`."""
     return _INT32.pack(destination - end)
@@ -143,8 +149,12 @@ class Trampoline:
         return place._replace(exact=exact)
 
     def jump_through(self, slot: int, hooks: Sequence[Hook]) -> None:
-        """Stands in for a jump through a GOT slot."""
-        self._put_relative(b"\xff\x25", slot, self.hooks(hooks, Place(0, exact=False, slot=slot)))
+        """Stands in for a jump through a GOT slot. The last hook may divert."""
+        place = self.hooks([hook for hook in hooks if not hook.diverts], Place(0, exact=False, slot=slot))
+        if hooks and hooks[-1].diverts:
+            self._put_relative(b"\xe9", hooks[-1].code, _JUMP)
+        else:
+            self._put_relative(b"\xff\x25", slot, place)
 
     def leave(self, target: int, place: Place = _JUMP) -> None:
         self._put(b"\xe9\0\0\0\0", place)

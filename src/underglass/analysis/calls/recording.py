@@ -99,7 +99,7 @@ class RecordedTarget(HookedTarget):
         if modules and (stacks := self._recording.stacks):
             self._layout = stacks.new_layout(self.loader.modules)
             request = bytes(layouts.StackRequest(self._layout, stacks.depth))
-            address = self.store(request + stacks.directory(self._layout, self, self._unwind_tables))
+            address = self.store(request + stacks.directory(self._layout, self.store, self._unwind_tables))
             self.memory.write_word(self.runtime.address("ug_stack_request"), address)
         super().on_modules(modules)
 

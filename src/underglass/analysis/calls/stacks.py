@@ -50,12 +50,12 @@ class Stacks:
         self._layouts.append(modules)
         return len(self._layouts) - 1
 
-    def directory(self, layout: int, space: Space, stored: dict[ModuleFile, int]) -> bytes:
+    def directory(self, layout: int, store: Callable[[bytes], int], stored: dict[ModuleFile, int]) -> bytes:
         """Writes the tables that are not in `stored` yet."""
         modules = [module for module in self._layouts[layout] if self._table(module.file)]
         for module in modules:
             if module.file not in stored:
-                stored[module.file] = space.store(self._table(module.file))
+                stored[module.file] = store(self._table(module.file))
         return build_directory((each.start, each.end, each.bias, stored[each.file]) for each in modules)
 
     def of_stopped_thread(self, layout: int, space: Space, task: Task) -> bytes:

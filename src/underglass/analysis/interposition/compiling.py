@@ -1,0 +1,55 @@
+"""Builds a user's file of hooks, as meson.build does those of the bundled tools."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+from underglass.analysis.interposition import layouts
+from underglass.analysis.interposition.hooks import ENTRY_PREFIX, Hooks, Via
+from underglass.elf.file import ElfFile
+from underglass.elf.symbols import static_symbols
+from underglass.errors import InputError
+from underglass.runtime import build
+from underglass.runtime import layouts as runtime_layouts
+from underglass.runtime.linked import read_image
+
+_HERE, _RUNTIME = Path(layouts.__file__).parent, Path(runtime_layouts.__file__).parent
+_HEADERS = {"interposition_layouts.h": layouts, "runtime_layouts.h": runtime_layouts}
+_SOURCES = [_HERE / "emit.c", *(_RUNTIME / name for name in ("control.c", "memory.c", "x86.S"))]
+# A sibling call could write over a struct ug_call, and so over the return address.
+_OPTIONS = "-std=gnu11 -O2 -fvisibility=hidden -fno-optimize-sibling-calls -U_FORTIFY_SOURCE"
+_PRELOAD_SOURCES = ("preload.S", "preload_exec.c", "preload_lookup.c", "preload_pool.c")
+_PRELOAD_OPTIONS = "-DUG_PRELOAD -fno-builtin -shared -fPIC -pthread -ldl -Wl,-z,now"
+_IMAGE_OPTIONS = (
+    "-ffreestanding -fPIE -fno-stack-protector -fcf-protection=none -fno-asynchronous-unwind-tables "
+    "-nostdlib -static-pie -Wl,-e,0,--build-id=none,-z,norelro"
+)
+
+
+def compile_hooks(source: str, via: Via, folder: Path) -> Hooks:
+    """The folder must outlast the run."""
+    for name, module in _HEADERS.items():
+        (folder / name).write_text("\n".join(build.header(module.__name__)))
+    output = folder / "hooks.so"
+    command = [*shlex.split(os.environ.get("CC", "cc")), "-o", output, source, *_SOURCES, *_OPTIONS.split()]
+    command += [f"-I{each}" for each in (_HERE, _RUNTIME, folder)]
+    if via == "preload":
+        command += [*(_HERE / name for name in _PRELOAD_SOURCES), *_PRELOAD_OPTIONS.split()]
+    else:
+        command += [*_IMAGE_OPTIONS.split(), "-T", _RUNTIME / "image.ld", "-include", _RUNTIME / "hidden.h"]
+    try:
+        compiled = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise InputError(f"{command[0]}: {error.strerror}; install a C compiler, or set CC") from None
+    if compiled.returncode:
+        failure = InputError(f"{source} does not build; mend what the compiler reports, and do without libc")
+        failure.add_note(compiled.stderr.rstrip())
+        raise failure
+    file = ElfFile.open(output, source)
+    if not static_symbols(file).containing([ENTRY_PREFIX]):
+        raise InputError(f"{source} has no hooks; define each with UG_HOOK, from <underglass.h>")
+    try:
+        return Hooks(library=str(output)) if via == "preload" else Hooks(read_image(str(output)))
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from None

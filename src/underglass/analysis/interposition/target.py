@@ -1,0 +1,131 @@
+"""Puts hooks into a process that is under ptrace, at its GOT slots or in its code."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from underglass.analysis.interposition.hooks import ENTRY_PREFIX, Hooks, Via
+from underglass.analysis.interposition.inbox import Inbox
+from underglass.analysis.interposition.layouts import MESSAGE_ENDED, MESSAGE_STARTED, RING_SIZE, StackTables
+from underglass.analysis.interposition.system_calls import hook_system_calls, sites
+from underglass.elf import structures as elf
+from underglass.errors import UnderglassError, warn
+from underglass.linux import proc
+from underglass.patch.diverting import diverting_hook
+from underglass.patch.live import Library, LiveTarget
+from underglass.patch.patcher import Point, When
+from underglass.process.rings import Ring
+from underglass.process.space import Host
+from underglass.process.task import Task
+from underglass.runtime._image import IMAGE
+from underglass.symbols import ifunc
+from underglass.symbols.module import Module, ModuleFile
+from underglass.x86 import trampoline
+from underglass.x86.references import slot_uses
+from underglass.x86.trampoline import Hook
+
+
+class Installation(NamedTuple):
+    """What all the targets of one run share."""
+
+    hooks: Hooks
+    via: Via
+    inbox: Inbox
+    wake: Callable[[], None]
+    library: Library
+    found: set[str]  # the functions that were hooked anywhere
+
+
+class InterposedTarget(LiveTarget):
+    ring_size = RING_SIZE
+
+    def __init__(self, installation: Installation, host: Host, tasks: list[Task], attached: bool) -> None:
+        self._installation = installation
+        self._hooks = installation.hooks
+        super().__init__(host, tasks, attached, installation.library, self._hooks.image or IMAGE)
+        self._unwind_tables: dict[ModuleFile, int] = {}
+        self._announce(self.pid)
+
+    def fork(self, child: Task) -> Self:
+        twin = super().fork(child)
+        twin._unwind_tables = dict(self._unwind_tables)
+        return twin
+
+    def on_modules(self, modules: list[Module]) -> None:
+        if modules and (stacks := self._hooks.stacks):
+            layout = stacks.new_layout(self.loader.modules)
+            tables = bytes(StackTables(layout)) + stacks.directory(layout, self.store, self._unwind_tables)
+            self.memory.write_word(self.runtime.address("ug_stack_tables"), self.store(tables))
+        for module in modules:
+            try:
+                (self._hook_slots if self._installation.via == "got" else self._hook_code)(module)
+            except UnderglassError as error:
+                warn(f"{module.name} is not hooked: {error}")
+
+    def _hook_slots(self, module: Module) -> None:
+        """The original is whatever the slot holds at the call, so binding may come before or after."""
+        wanted = set(self._hooks.functions)
+        names = {slot.link_address: slot.name for slot in module.file.slots if slot.name in wanted}
+        uses = [use for use in slot_uses(module.file.elf, names) if use.kind != "load"]
+        hooks = {}
+        for slot in {use.slot for use in uses}:
+            code = trampoline.jump_with_original(self._entry(names[slot]), module.bias + slot, is_slot=True)
+            hooks[slot] = Hook(self.reserve_code(len(code), module), diverts=True)
+            self.write_code(hooks[slot].code, code)
+            self._installation.found.add(names[slot])
+        if hooks:
+            self.patchers[module].hook_slots(uses, hooks)
+
+    def _hook_code(self, module: Module) -> None:
+        if any(calls := self._hooks.system_calls):
+            hook_system_calls(self, module, sites(self.library, module.file), calls)
+        hooked: set[int] = set()
+        for name in self._hooks.functions:
+            symbol = module.file.symbol(name)
+            # What a library keeps to itself may have the name by chance.
+            if not symbol or (symbol.binding == elf.STB_LOCAL and not module.is_main):
+                continue
+            if ifunc.is_resolver(symbol):
+                warn(f"{name} in {module.name} is an IFUNC, which is not patched; hook it by got or preload")
+            elif symbol.type == elf.STT_FUNC:
+                self._installation.found.add(name)
+                if symbol.link_address not in hooked:  # of aliases, the first serves for all
+                    hooked.add(symbol.link_address)
+                    self._divert(name, module, module.bias + symbol.link_address)
+
+    def _divert(self, name: str, module: Module, address: int) -> None:
+        patcher, point = self.patchers[module], Point(address, When.ARRIVAL)
+        try:
+            stub = self.reserve_code(len(trampoline.jump_with_original(0, 0, is_slot=False)), module)
+            hook = diverting_hook(self, module, address, stub)
+            changes = patcher.prepare({point: (*patcher.hooks_at(point), hook)})
+        except UnderglassError as error:
+            warn(f"{name} is not hooked: {error}")
+            return
+        original = changes[0].bypass(address)
+        self.write_code(stub, trampoline.jump_with_original(self._entry(name), original, is_slot=False))
+        patcher.commit(changes)
+
+    def _entry(self, name: str) -> int:
+        return self.runtime.address(ENTRY_PREFIX + name)
+
+    def _announce(self, pid: int) -> None:
+        status = proc.fields(pid)
+        uid, gid = (int(status[name].split()[1]) for name in ("Uid", "Gid"))
+        line = proc.read(pid, "cmdline")
+        self._installation.inbox.note(MESSAGE_STARTED, pid, int(status["PPid"]), uid << 32 | gid, line)
+
+    def on_birth(self, parent: Task, child: Task) -> None:
+        if child.pid != parent.pid:
+            self._announce(child.pid)
+
+    def on_exit(self, task: Task, status: int) -> None:
+        if task.tid == task.pid:
+            self._installation.inbox.note(MESSAGE_ENDED, task.pid, os.waitstatus_to_exitcode(status), True)
+
+    def on_ring(self, ring: Ring) -> None:
+        ring.header.setting = self._hooks.setting
+        self._installation.inbox.rings.append(ring)
+
+    def on_full_ring(self) -> None:
+        self._installation.wake()
