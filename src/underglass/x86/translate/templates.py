@@ -4,6 +4,7 @@ A probe finds its input in r11, and has that and r10 to itself. Other registers,
 are borrowed if it needs more. An `exit` with a detail leaves by a jump, which the site fills in.
 """
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from underglass.ir.code import Code, Instruction, Temp
@@ -18,6 +19,8 @@ from underglass.x86.translate.sequences import SCRATCH
 
 _REGISTERS = (R11, R10, RSI, RDI, R8, R9, R12, R13, R14, R15)
 _LOCAL = {"local_load": "load", "local_store": "store", "local_add": "solo_add", "count": "solo_add"}
+_LOCAL["local_operand"] = "operand"
+_TAKE_OPERANDS = {"add": x86.ADD, "sub": x86.SUB, "and": x86.AND, "or": x86.OR, "xor": x86.XOR}
 _LOADS = ("load", "local_load")
 _NO_BASE = -1
 _COUNTER_BIAS = 1 << 20  # makes a displacement take four bytes
@@ -101,6 +104,13 @@ class _ProbeEmitter(Emitter):
         last = arguments[-1] if arguments else None
         if rule == "store" and isinstance(last, int) and fits32(last):
             self._with_constant(0xC6, 0, self._memory(instruction), detail, last)
+        elif rule == "operand":
+            assert last is not None and isinstance(arguments[1], int)
+            self._move(output := self._output(result, unless=arguments[0]), last)
+            base = self._in_register(arguments[0], 1) if arguments[0] else _NO_BASE
+            offset = arguments[1]
+            self.asm.arithmetic(detail, output, (_InThread(base, offset) if op in _LOCAL else (base, offset)))
+            self._finish(result, output)
         elif op == "xor" and isinstance(last, int) and last > 1 << 31 and last.bit_count() == 1:
             self._move(output := self._output(result), arguments[0])
             self.asm.encode(b"\x0f\xba", 7, output)  # btc
@@ -175,8 +185,23 @@ class _ProbeEmitter(Emitter):
         return index + 1 - self._index
 
 
+def _with_operands_in_memory(code: Code) -> Code:
+    """A word that is loaded only for the very next operation then takes no register."""
+    uses = Counter(argument for instruction in code for argument in instruction.arguments)
+    fused = code[:1]
+    for instruction in code[1:]:
+        load, (op, _, arguments, _, _) = fused[-1], instruction
+        is_word = load.op in _LOADS and load.detail.size == 8 and (load.arguments[0] or load.op in _LOCAL)
+        if is_word and op in _TAKE_OPERANDS and arguments[1] is load.result and uses[arguments[1]] == 1:
+            name, operands = load.op.replace("load", "operand"), (*load.arguments, arguments[0])
+            fused[-1] = instruction._replace(op=name, arguments=operands, detail=_TAKE_OPERANDS[op])
+        else:
+            fused.append(instruction)
+    return fused
+
+
 def compile_probe(code: Code) -> Template:
-    code = optimize(code)
+    code = _with_operands_in_memory(optimize(code))
     if len(code) == 1 and code[0].detail:
         return Template(b"", 0, b"", (), (), False, code[0].detail)
     borrowed = 0
