@@ -8,7 +8,7 @@ from underglass.reports.options import integer
 
 _DESCRIPTIONS = "/sys/devices/system/cpu/cpu0/cache"
 _SHORTEST_LINE, _LONGEST_LINE = 16, 4096
-_MOST_LINES = 1 << 25
+_MOST_LINES = 1 << 24
 
 
 class Cache(NamedTuple):

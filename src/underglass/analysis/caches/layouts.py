@@ -19,14 +19,28 @@ SHAPE_SPAN, SHAPE_LANES, SHAPE_PACKED, SHAPE_GATHERED, SHAPE_BIT, SHAPE_TABLE = 
 FILE_XMM, FILE_YMM, FILE_ZMM, FILE_OPMASK, FILE_MMX, FILE_NONE = 0, 16, 32, 64, 72, 80
 
 
+class Line(SharedStruct):
+    """One that is in a first-level cache."""
+
+    address: u64  # or 0
+    used: u64  # by Core.clock
+
+
 class Level(SharedStruct):
-    """A set holds the addresses of its lines, the most recently used first."""
+    """The last level holds addresses: of each set's most recent line, then of each set's others in order.
+
+    A set of a first level has a pointer to a Line for each way, and then a spare Line for each. A Line is in a
+    directory, where probes find it by its address alone, until another needs its place.
+    """
 
     sets: u64  # where they start: an offset in a thread's storage, or for the last level an address
+    directory: u64  # another offset
+    directory_mask: u32
     line_bits: u32
-    stride_bits: u32  # from one set to the next
+    set_size: u32
     set_mask: u32
     ways: u32
+    padding: u32
 
 
 class Simulation(SharedStruct):
@@ -43,6 +57,7 @@ class Core(SharedStruct):
 
     is_running: u64
     weight: u64  # what one event adds to a counter: 1 or 0
+    clock: u64  # orders the references to a cache. It moves on, past those of a block, at the block's start
     sums: Annotated[list[int], c_uint64 * (2 * COST_COUNT)]  # two rows of running totals, for the tool to use
     history: u64
     targets: Annotated[list[int], c_uint64 * PREDICTED_TARGETS]
@@ -53,6 +68,7 @@ class Reference(SharedStruct):
     """The data of a helper's site."""
 
     start: i32  # from the input to the first byte
+    age: u32  # how far the clock is ahead of this reference
     size: u16
     sum: u16  # the index in Core.sums of the event that its first counter counts
 

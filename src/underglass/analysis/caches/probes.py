@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from underglass import GuestBlock, Probe, ProbeCode, probe
 from underglass.analysis.caches import layouts, sites
@@ -14,6 +15,7 @@ from underglass.analysis.caches.layouts import (
     COST_WRITE,
     Core,
     Level,
+    Line,
     Reference,
     Scattered,
 )
@@ -24,10 +26,10 @@ from underglass.x86.accesses import Access, Lanes
 if TYPE_CHECKING:
     from underglass.analysis.caches.layouts import Simulation
 
-_PAGE_SIZE = 4096  # a module is moved by a multiple of this
+_LINE_BITS = Line.SIZE.bit_length() - 1
 _WIDEST = 64  # bytes in one reference
 _STATE_SIZE, _STATE_PIECE = 832, 32  # up to the end of the AVX registers (Intel SDM vol. 1, 13.4)
-_IS_RUNNING, _WEIGHT, _SUMS = map(Core.offset, ("is_running", "weight", "sums"))
+_IS_RUNNING, _WEIGHT, _CLOCK, _SUMS = map(Core.offset, ("is_running", "weight", "clock", "sums"))
 _BARE = 1  # the variant with no probes
 _SHAPES = {
     accesses.MASKED: layouts.SHAPE_LANES,
@@ -44,17 +46,16 @@ _PREDICTIONS: dict[str, tuple[int, str, Literal["taken", "target"]]] = {
 }
 
 
-class _Sets(NamedTuple):
-    """A Level, in a form that can be a probe's constant."""
+class _Directory(NamedTuple):
+    """What a probe needs of a Level, in a form that can be its constant."""
 
-    sets: int
+    start: int
+    mask: int
     line_bits: int
-    stride_bits: int
-    set_mask: int
 
     @classmethod
-    def of(cls, level: Level) -> _Sets:
-        return cls(level.sets, level.line_bits, level.stride_bits, level.set_mask)
+    def of(cls, level: Level) -> _Directory:
+        return cls(level.directory, level.directory_mask, level.line_bits)
 
 
 @probe
@@ -80,40 +81,38 @@ def _count_step(code: ProbeCode, sum: int) -> None:
 
 
 @probe
-def _refer(code: ProbeCode, level: _Sets, size: int, helper: str) -> None:
-    """One comparison finds both that the set's most recent line is the right one, and that it holds all."""
-    shift = level.line_bits - level.stride_bits
-    moved = code.input >> shift if shift >= 0 else code.input << -shift
-    recent = code.load(code.local + (moved & level.set_mask << level.stride_bits) + level.sets)
-    if size > 1 << level.line_bits:
-        code.call(helper)
-    else:
-        with code.when(code.input - recent > (1 << level.line_bits) - size):
-            code.call(helper)
+def _tick(code: ProbeCode, references: int) -> None:
+    code.add(code.local + _CLOCK, references)
 
 
 @probe
-def _fetch_from(code: ProbeCode, place: int) -> None:
-    with code.when(code.load(code.local + place) != code.input):
-        code.call("fetch")
+def _refer(code: ProbeCode, directory: _Directory, size: int, age: int, helper: str) -> None:
+    """One comparison finds both that the line is in the cache, and that it holds the whole reference."""
+    room = (1 << directory.line_bits) - size
+    if room < 0:
+        code.call(helper)
+        return
+    place = code.input >> directory.line_bits - _LINE_BITS & directory.mask << _LINE_BITS
+    line = code.local + place + directory.start
+    with code.when(code.input - code.load(line + Line.offset("address")) > room):
+        code.call(helper)
+    code.store(line + Line.offset("used"), code.load(code.local + _CLOCK) - age)
 
 
-@cache
-def _reference(offset: int, size: int, sum: int) -> bytes:
-    return bytes(Reference(offset, size, sum))
+_pack_reference = lru_cache(maxsize=1 << 16)(lambda *fields: bytes(Reference(*fields)))
 
 
 def _vector(number: int, size: int) -> int:
     return number + (layouts.FILE_XMM if size <= 16 else layouts.FILE_YMM if size <= 32 else layouts.FILE_ZMM)
 
 
-def _scattered(access: Access, lanes: Lanes, sum: int) -> bytes:
+def _scattered(access: Access, lanes: Lanes, age: int, sum: int) -> bytes:
     is_span = lanes.kind == accesses.MASKED and (lanes.mask_file == accesses.OPMASK or lanes.size == 1)
     file = _MASK_FILES.get(lanes.mask_file, _vector(0, lanes.count * lanes.size))
     is_gathered = lanes.kind == accesses.GATHERED
     index = _vector(lanes.index, lanes.count * lanes.index_size) if is_gathered else lanes.index
     shape = layouts.SHAPE_SPAN if is_span else _SHAPES[lanes.kind]
-    lane = Reference(0, lanes.size, sum)
+    lane = Reference(0, age, lanes.size, sum)
     return bytes(
         Scattered(
             lane,
@@ -138,17 +137,24 @@ class _Step(NamedTuple):
 
 
 _Site = tuple[int, tuple[_Step, ...]]  # its kind, and its probes
+_Attachment = tuple[Callable[..., None], Probe | str, object, int, bytes]  # a method, and its arguments
+_Plan = tuple[bytes, bytes, Sequence[_Attachment]]  # with the owner and the kind of each site
+_NO_PLAN: _Plan = b"", b"", ()
 
 
 class Instrumenter:
     """With `changes_are_writes`, an access that reads and writes is a write. Otherwise it is a read."""
 
     def __init__(self, simulation: Simulation, predicts: bool, changes_are_writes: bool) -> None:
-        self._instructions, self._data = _Sets.of(simulation.instructions), _Sets.of(simulation.data)
+        self._instructions, self._data = (
+            _Directory.of(simulation.instructions),
+            _Directory.of(simulation.data),
+        )
         self._has_caches = bool(simulation.last.ways)
         self._starts_stopped = not simulation.is_running
         self._predicts, self._changes_are_writes = predicts, changes_are_writes
-        self._sites_of = lru_cache(maxsize=1 << 16)(self._find_sites)
+        self._references_of = lru_cache(maxsize=1 << 16)(self._find_references)
+        self._site_of = lru_cache(maxsize=1 << 16)(self._find_site)
 
     def instrument(self, block: GuestBlock, row: int | None) -> bool:
         """With a `row`, its totals in Core.sums are kept. False for a block that is to have no probes."""
@@ -157,7 +163,9 @@ class Instrumenter:
         if self._starts_stopped:
             block.before(_pass_while_stopped())
         instructions, sums = block.instructions, COST_COUNT * (row or 0)
-        owners, kinds, attachments = self._plan(block, sums)
+        owners, kinds, attachments = (
+            self._plan(block, sums) if self._has_caches or self._predicts else _NO_PLAN
+        )
         label = bytes([len(each.code) for each in instructions]), owners, kinds
         counters = block.counters(1 + sum([len(KINDS[kind].counted) for kind in kinds]), label)
         block.before(_count(() if row is None else _growth(len(instructions), kinds, sums)), None, counters)
@@ -165,62 +173,66 @@ class Instrumenter:
             attach(attached, input, counters + 8 * counter, data)
         return True
 
-    def _plan(self, block: GuestBlock, sums: int) -> tuple[bytes, bytes, list[tuple[Any, ...]]]:
-        """The owner and the kind of each site, and the probes with the method that attaches each.
+    def _plan(self, block: GuestBlock, sums: int) -> _Plan:
+        """A fetch goes as early as its order among accesses allows, to need no saving of the flags."""
+        instructions, line_size = block.instructions, 1 << self._instructions.line_bits
+        made = [
+            self._references_of(touched := each.accesses, each.code if touched and touched[0].atomic else b"")
+            for each in instructions
+        ]
+        last_line = instructions[-1].address + len(instructions[-1].code) - 1 & -line_size
+        owners, kinds, attachments = bytearray(), bytearray(), list[_Attachment]()
+        counter, earliest, fetched, age = 1, block.before, 0, sum([len(each) for each, _ in made])
+        if self._has_caches:
+            attachments.append(
+                (earliest, _tick(max(age, (last_line - block.address) // line_size + 2)), None, 0, b"")
+            )
 
-        A fetch goes as early as its order among the accesses allows, where it costs no saving of the flags.
-        """
-        owners, kinds, attachments = bytearray(), bytearray(), list[tuple[Any, ...]]()
-        counter, earliest, fetched = 1, block.before, 0
-        line_size = 1 << self._instructions.line_bits
-        for index, instruction in enumerate(block.instructions if self._has_caches or self._predicts else ()):
+        def add(index: int, kind: int) -> int:
+            owners.append(index)
+            kinds.append(kind)
+            return len(KINDS[kind].counted)
+
+        for index, (instruction, (references, retries)) in enumerate(zip(instructions, made, strict=True)):
             start, size = instruction.address, len(instruction.code)
             if self._has_caches and start + size > fetched:
                 for line in range(max(fetched, start & -line_size), start + size, line_size):
-                    data = _reference(start - line, size, sums + COST_FETCH + 1)
-                    attachments.append((earliest, self._fetch(line), line, counter, data))
+                    later = (last_line - line) // line_size
+                    data = _pack_reference(start - line, later, size, sums + COST_FETCH + 1)
+                    attachments.append(
+                        (earliest, _refer(self._instructions, 1, later, "fetch"), line, counter, data)
+                    )
                     fetched = line + line_size
-                owners.append(index)
-                kinds.append(sites.FETCH)
-                counter += len(KINDS[sites.FETCH].counted)
-            code = instruction.code if (touched := instruction.accesses) and touched[0].atomic else b""
-            for kind, steps in self._sites_of(instruction.kind, touched, code, sums):
-                earliest = instruction.before
+                counter += add(index, sites.FETCH)
+            for access in references:
+                earliest, age = instruction.before, age - 1
+                kind, steps = self._site_of(access, age, sums)
                 attachments += [(earliest, it.probe, it.input, counter + it.counter, it.data) for it in steps]
-                owners.append(index)
-                kinds.append(kind)
-                counter += len(KINDS[kind].counted)
+                counter += add(index, kind)
+            if self._predicts and instruction.kind in _PREDICTIONS:
+                kind, helper, input = _PREDICTIONS[instruction.kind]
+                data = _pack_reference(0, 0, 0, sums + KINDS[kind].counted[0])
+                attachments.append((instruction.before, helper, input, counter, data))
+                counter += add(index, kind)
+            elif self._predicts and (retries or instruction.kind == "repeated"):
+                add(index, sites.REPEAT)
         return bytes(owners), bytes(kinds), attachments
 
-    def _fetch(self, line: int) -> Probe:
-        level = self._instructions
-        if level.set_mask << level.line_bits >= _PAGE_SIZE:
-            return _refer(level, 1, "fetch")
-        return _fetch_from(level.sets + ((line >> level.line_bits & level.set_mask) << level.stride_bits))
-
-    def _find_sites(
-        self, kind: str, touched: tuple[Access, ...], atomic_code: bytes, sums: int
-    ) -> list[_Site]:
-        # Valgrind counts any other atomic change as a load, and a loop around a compare-and-exchange.
+    def _find_references(self, touched: tuple[Access, ...], atomic_code: bytes) -> tuple[list[Access], bool]:
+        """In order, and whether there is a loop. Valgrind makes one of any atomic change but `cmpxchg`."""
         retries = bool(atomic_code) and not accesses.compares_and_exchanges(atomic_code)
         ordered = [access._replace(writes=False) for access in touched if retries]
         ordered += sorted(touched, key=lambda access: not access.reads)
-        pieces = [piece for access in ordered if self._has_caches for piece in _pieces(access)]
-        found = [self._site_of(piece, sums) for piece in pieces]
-        if self._predicts and kind in _PREDICTIONS:
-            site, helper, input = _PREDICTIONS[kind]
-            found.append((site, (_Step(helper, input, _reference(0, 0, sums + KINDS[site].counted[0])),)))
-        elif self._predicts and (retries or kind == "repeated"):
-            found.append((sites.REPEAT, ()))
-        return found
+        return [piece for access in ordered if self._has_caches for piece in _pieces(access)], retries
 
-    def _site_of(self, access: Access, sums: int) -> _Site:
+    def _find_site(self, access: Access, age: int, sums: int) -> _Site:
         is_write = access.writes and (self._changes_are_writes or not access.reads)
         first, lanes = sums + (COST_WRITE if is_write else COST_READ), access.lanes
         certain, some = (sites.WRITE, sites.SOME_WRITES) if is_write else (sites.READ, sites.SOME_READS)
         if lanes and lanes.kind in _SHAPES:
-            return some, (_Step("scattered", access, _scattered(access, lanes, first)),)
-        step = _Step(_refer(self._data, access.size, "access"), access, _reference(0, access.size, first + 1))
+            return some, (_Step("scattered", access, _scattered(access, lanes, age, first)),)
+        data = _pack_reference(0, age, access.size, first + 1)
+        step = _Step(_refer(self._data, access.size, age, "access"), access, data)
         if lanes and lanes.kind == accesses.REPEATED:  # Its block runs once more, to find that it is done.
             return some, (_Step(_count_step(first), None, b""), step._replace(counter=1))
         return certain, (step,)

@@ -1,20 +1,43 @@
 /* Caches that replace the least recently used line, and branch predictors.
  *
- * Probes settle references to the most recent line of a set, which change nothing, and send the rest here.
+ * Probes settle hits in the first levels by themselves, and send the rest here.
  * Threads share the last level with no lock: a race can lose or double a line, and does no other harm. */
 #include "simulator.h"
 
 struct ug_simulation ug_simulation; /* written by the controller */
 
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
 static size_t size_of(const struct ug_level *level)
 {
-    return level->ways ? (size_t)(level->set_mask + 1) << level->stride_bits : 0;
+    return (size_t)(level->set_mask + 1) * level->set_size;
+}
+
+static void empty_first_level(struct ug_guest *guest, const struct ug_level *level)
+{
+    for (size_t set = 0; set < size_of(level); set += level->set_size) {
+        struct ug_line **ways = (void *)((char *)ug_local(guest) + level->sets + set);
+        struct ug_line *spares = (void *)(ways + level->ways);
+        for (uint32_t way = 0; way < level->ways; way++) {
+            if (ways[way])
+                ways[way]->address = 0;
+            ways[way] = &spares[way];
+            spares[way] = (struct ug_line){0};
+        }
+    }
+}
+
+static void empty_core(struct ug_guest *guest)
+{
+    empty_first_level(guest, &ug_simulation.instructions);
+    empty_first_level(guest, &ug_simulation.data);
 }
 
 void ug_start_core(struct ug_guest *guest)
 {
     if (ug_simulation.last.ways && !ug_simulation.last.sets)
         ug_simulation.last.sets = (uint64_t)ug_allocate(size_of(&ug_simulation.last));
+    empty_core(guest);
     ug_core(guest)->is_running = ug_simulation.is_running;
 }
 
@@ -28,33 +51,65 @@ void ug_run_simulation(bool is_running)
 void ug_empty_caches(void)
 {
     memset((void *)ug_simulation.last.sets, 0, size_of(&ug_simulation.last));
-    for (struct ug_guest *guest = NULL; (guest = ug_next_guest(guest));) {
-        char *local = ug_local(guest);
-        memset(local + ug_simulation.instructions.sets, 0, size_of(&ug_simulation.instructions));
-        memset(local + ug_simulation.data.sets, 0, size_of(&ug_simulation.data));
-    }
+    for (struct ug_guest *guest = NULL; (guest = ug_next_guest(guest));)
+        empty_core(guest);
 }
 
-/* Caches */
+/* Caches. Each of these two brings a line in, and says whether it was missing. */
 
-/* Brings in each line of a reference, and says whether any was missing. */
-static inline __attribute__((always_inline)) bool misses(const struct ug_level *level, uint64_t base,
-                                                         uint64_t address, uint64_t size)
+/* The least of these picks the way for a line: its own, else the least recently used. */
+ALWAYS_INLINE uint64_t rank(struct ug_line *const *ways, uint64_t way, uint64_t span, uint64_t address)
 {
-    bool missed = false;
-    uint32_t line_bits = level->line_bits, ways = level->ways;
-    uint64_t number = address >> line_bits, last = (address + size - 1) >> line_bits;
-    do {
-        uint64_t *way = (uint64_t *)(base + level->sets + ((number & level->set_mask) << level->stride_bits));
-        uint64_t *end = way + ways, line = number << line_bits, moving = line;
-        do {
-            uint64_t displaced = *way;
-            *way++ = moving;
-            moving = displaced;
-        } while (moving != line && way < end);
-        missed |= moving != line;
-    } while (number++ < last);
-    return missed;
+    return ((ways[way]->used + 1) & -(uint64_t)(ways[way]->address != address)) * span + way;
+}
+
+/* With no branch, which could not be predicted. */
+ALWAYS_INLINE uint64_t lesser(uint64_t one, uint64_t other)
+{
+    __asm__("cmp %0, %1; cmovb %1, %0" : "+r"(one) : "r"(other) : "cc");
+    return one;
+}
+
+ALWAYS_INLINE bool misses_first(const struct ug_level *level, char *local, uint64_t number, uint64_t now,
+                                uint64_t way_count)
+{
+    uint64_t address = number << level->line_bits;
+    struct ug_line *place = (struct ug_line *)(local + level->directory) + (number & level->directory_mask);
+    if (place->address == address) {
+        place->used = now;
+        return false;
+    }
+    struct ug_line **ways = (void *)(local + level->sets + (number & level->set_mask) * level->set_size);
+    struct ug_line *spares = (void *)(ways + way_count);
+    uint64_t least[2] = {~0ull, ~0ull}, span = 2ull << (63 - __builtin_clzll(way_count));
+#pragma GCC unroll 8
+    for (uint64_t way = 0; way < way_count; way++)
+        least[way % 2] = lesser(least[way % 2], rank(ways, way, span, address));
+    uint64_t best = lesser(least[0], least[1]), chosen = best & (span - 1);
+    ways[chosen]->address = 0;
+    for (uint64_t way = 0; place->address && way < way_count; way++)
+        if (ways[way] == place) {
+            *(ways[way] = &spares[way]) = *place;
+            break;
+        }
+    *(ways[chosen] = place) = (struct ug_line){address, now};
+    return best >= span;
+}
+
+ALWAYS_INLINE bool misses_last(const struct ug_level *level, uint64_t number)
+{
+    uint64_t *recent = (uint64_t *)level->sets, set = number & level->set_mask;
+    uint64_t address = number << level->line_bits, moving = recent[set];
+    if (moving == address)
+        return false;
+    recent[set] = address;
+    uint64_t *way = recent + level->set_mask + 1 + set * (level->ways - 1), *end = way + level->ways - 1;
+    while (moving != address && moving && way < end) {
+        uint64_t displaced = *way;
+        *way++ = moving;
+        moving = displaced;
+    }
+    return moving != address;
 }
 
 static inline void count(struct ug_guest *guest, const struct ug_site *site, unsigned counter)
@@ -65,28 +120,47 @@ static inline void count(struct ug_guest *guest, const struct ug_site *site, uns
     core->sums[reference->sum + counter] += core->weight;
 }
 
-/* `counter` is that of misses in the first level. */
-static inline __attribute__((always_inline)) void refer(struct ug_guest *guest, const struct ug_site *site,
-                                                        const struct ug_level *first, uint64_t address,
-                                                        uint64_t size, unsigned counter)
+/* `counter` is that of misses in the first level.  */
+ALWAYS_INLINE void refer(struct ug_guest *guest, const struct ug_site *site, const struct ug_level *first,
+                         uint64_t address, uint64_t size, uint64_t now, unsigned counter)
 {
-    if (!ug_core(guest)->is_running || !misses(first, (uint64_t)ug_local(guest), address, size))
+    const struct ug_level *last = &ug_simulation.last;
+    uint64_t end = address + size - 1, number = address >> first->line_bits;
+    bool missed = false;
+    if (!ug_core(guest)->is_running)
+        return;
+    do
+        missed |= first->ways == 8 ? misses_first(first, ug_local(guest), number, now, 8)
+                                   : misses_first(first, ug_local(guest), number, now, first->ways);
+    while (number++ < end >> first->line_bits);
+    if (!missed)
         return;
     count(guest, site, counter);
-    if (misses(&ug_simulation.last, 0, address, size))
+    missed = false;
+    number = address >> last->line_bits;
+    do
+        missed |= misses_last(last, number);
+    while (number++ < end >> last->line_bits);
+    if (missed)
         count(guest, site, counter + 1);
+}
+
+static inline uint64_t time_of(struct ug_guest *guest, const struct ug_reference *reference)
+{
+    return ug_core(guest)->clock - reference->age;
 }
 
 UG_HELPER(fetch)
 {
     const struct ug_reference *reference = ug_site_data(site);
-    refer(guest, site, &ug_simulation.instructions, input + reference->start, reference->size, 0);
+    refer(guest, site, &ug_simulation.instructions, input + reference->start, reference->size,
+          time_of(guest, reference), 0);
 }
 
 UG_HELPER(access)
 {
     const struct ug_reference *reference = ug_site_data(site);
-    refer(guest, site, &ug_simulation.data, input, reference->size, 0);
+    refer(guest, site, &ug_simulation.data, input, reference->size, time_of(guest, reference), 0);
 }
 
 /* Accesses whose extent depends on registers */
@@ -136,7 +210,7 @@ static void refer_and_count(struct ug_guest *guest, const struct ug_site *site, 
                             uint64_t size)
 {
     count(guest, site, 0);
-    refer(guest, site, &ug_simulation.data, address, size, 1);
+    refer(guest, site, &ug_simulation.data, address, size, time_of(guest, ug_site_data(site)), 1);
 }
 
 UG_HELPER(scattered)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from underglass import Tool
-from underglass.analysis.caches.layouts import Core, Level, Simulation
+from underglass.analysis.caches.layouts import Core, Level, Line, Simulation
 
 if TYPE_CHECKING:
     from underglass import GuestProcess
@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from underglass.analysis.caches.options import SimulationOptions
     from underglass.analysis.caches.probes import Instrumenter
 
-_LINE_SIZE = 64
+_WORD, _LINE_SIZE = 8, 64
+_PLACES_FOR_A_LINE, _MOST_PLACES = 8, 1 << 20  # in a directory, so that few lines want the same
 
 
 class SimulatingTool(Tool):
@@ -30,11 +31,15 @@ class SimulatingTool(Tool):
         if self.caches:
             self.simulation.instructions = self._in_thread(self.caches.instructions)
             self.simulation.data = self._in_thread(self.caches.data)
-            self.simulation.last = _level(self.caches.last, 0)
+            self.simulation.last = _level(self.caches.last, _WORD)
 
     def _in_thread(self, cache: Cache) -> Level:
-        level = _level(cache, self.local_size + -self.local_size % _LINE_SIZE)
-        self.local_size = level.sets + (cache.sets << level.stride_bits)
+        level = _level(cache, _WORD + Line.SIZE)
+        places = cache.sets * (1 << (cache.ways - 1).bit_length()) * _PLACES_FOR_A_LINE
+        level.directory_mask = max(min(places, _MOST_PLACES), cache.sets) - 1
+        level.directory = self.local_size + -self.local_size % _LINE_SIZE
+        level.sets = level.directory + (level.directory_mask + 1) * Line.SIZE
+        self.local_size = level.sets + cache.sets * level.set_size
         return level
 
     @property
@@ -67,6 +72,8 @@ class SimulatingTool(Tool):
         ]
 
 
-def _level(cache: Cache, sets: int) -> Level:
-    stride_bits = (8 * cache.ways - 1).bit_length()
-    return Level(sets, cache.line_size.bit_length() - 1, stride_bits, cache.sets - 1, cache.ways)
+def _level(cache: Cache, way_size: int) -> Level:
+    line_bits = cache.line_size.bit_length() - 1
+    return Level(
+        line_bits=line_bits, set_size=cache.ways * way_size, set_mask=cache.sets - 1, ways=cache.ways
+    )
