@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from importlib.resources import files
 from pathlib import Path
 
 from underglass.analysis.interposition import layouts
@@ -10,12 +11,15 @@ from underglass.analysis.interposition.hooks import ENTRY_PREFIX, Hooks, Via
 from underglass.elf.file import ElfFile
 from underglass.elf.symbols import static_symbols
 from underglass.errors import InputError
-from underglass.runtime import build
 from underglass.runtime import layouts as runtime_layouts
 from underglass.runtime.linked import read_image
 
 _HERE, _RUNTIME = Path(layouts.__file__).parent, Path(runtime_layouts.__file__).parent
-_HEADERS = {"interposition_layouts.h": layouts, "runtime_layouts.h": runtime_layouts}
+# In an editable install, the headers that the build makes lie elsewhere.
+_HEADERS = (
+    files("underglass") / "runtime" / "runtime_layouts.h",
+    files("underglass") / "analysis" / "interposition" / "interposition_layouts.h",
+)
 _SOURCES = [_HERE / "emit.c", *(_RUNTIME / name for name in ("control.c", "memory.c", "x86.S"))]
 # A sibling call could write over a struct ug_call, and so over the return address.
 _OPTIONS = "-std=gnu11 -O2 -fvisibility=hidden -fno-optimize-sibling-calls -U_FORTIFY_SOURCE"
@@ -29,11 +33,9 @@ _IMAGE_OPTIONS = (
 
 def compile_hooks(source: str, via: Via, folder: Path) -> Hooks:
     """The folder must outlast the run."""
-    for name, module in _HEADERS.items():
-        (folder / name).write_text("\n".join(build.header(module.__name__)))
     output = folder / "hooks.so"
     command = [*shlex.split(os.environ.get("CC", "cc")), "-o", output, source, *_SOURCES, *_OPTIONS.split()]
-    command += [f"-I{each}" for each in (_HERE, _RUNTIME, folder)]
+    command += [f"-I{each}" for each in (_HERE, _RUNTIME, *(Path(str(it)).parent for it in _HEADERS))]
     if via == "preload":
         command += [*(_HERE / name for name in _PRELOAD_SOURCES), *_PRELOAD_OPTIONS.split()]
     else:

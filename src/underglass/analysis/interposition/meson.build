@@ -9,7 +9,8 @@ if host_machine.cpu_family() == 'x86_64'
     input: 'layouts.py',
     output: 'interposition_layouts.h',
     command: build_step + ['header', 'underglass.analysis.interposition.layouts', '@OUTPUT@'],
-    kwargs: from_layouts,
+    install_dir: python.get_install_dir() / 'underglass/analysis/interposition',
+    kwargs: from_layouts + installed,
   )
   interposing = declare_dependency(
     sources: interposition_layouts,
