@@ -207,3 +207,27 @@ def wants_a_result(call):
 def test_what_cannot_work_is_refused(run, snippet, message):
     with pytest.raises(ug.SnippetError, match=rf"test_tool_snippets.py:\d+: .*{message}"):
         run("int main(void) { f(0, 0); }", AtEntry(snippet))
+
+
+def test_a_program_that_cannot_open_the_snippets_memory_ends_with_the_reason(run):
+    @ug.snippet
+    def nothing():
+        pass
+
+    source = """
+        #include <sys/resource.h>
+        int main(void) { setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0}); f(0, 0); }"""
+    with pytest.raises(ug.ProcessError, match="cannot map the memory of its snippets: Too many open files"):
+        run(source, AtEntry(nothing))
+
+
+def test_an_exception_in_a_callback_ends_the_run(run):
+    def fail(number):
+        raise KeyError(number)
+
+    @ug.snippet
+    def tell(call):
+        ug.emit(fail, call.args[0])
+
+    with pytest.raises(KeyError, match="7"):
+        run("int main(void) { for (;;) f(7, 0); }", AtEntry(tell))

@@ -50,6 +50,8 @@ WHEN_DEFINED = {
     "x = call is None": "`is`: write == or !=",
 }
 WHEN_INSERTED = {
+    "x = call.input": "only a snippet that a ug.Tool attaches has an input",
+    "x = call.address": "only a snippet that a ug.Tool attaches knows its address",
     "x = ug.memory.u8[call.args.n] == 'a'": "a number, not a string: for a character, write ord",
     "call.args.n = None": "a null pointer is 0",
     "x = conut": "`conut` is not defined: did you mean count",

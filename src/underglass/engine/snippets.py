@@ -74,7 +74,7 @@ class Snippets:
         if need == layouts.NO_AREA:
             raise ProcessError(
                 f"the program cannot map the memory of its snippets: {os.strerror(error)}; attach one that "
-                "runs before it changes its user or its root, and lift any limit of ulimit -v"
+                "runs before it changes its user, its root or its limits, and lift any ulimit -v"
             )
         self.deliver(process, guest)
         threads = self._records.setdefault(process, {})
