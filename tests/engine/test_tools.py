@@ -294,6 +294,7 @@ def test_every_kind_of_event(run):
     source = """
         void *work(void *_) { return 0; }
         void handler(int number) {}
+        void leave(int number) { _exit(3); }
         int main(void) {
             char *at = (char *)0x70000000;
             mmap(at, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
@@ -302,7 +303,7 @@ def test_every_kind_of_event(run):
             mremap(at, 8192, 8192, MREMAP_MAYMOVE | MREMAP_FIXED, at + 0x10000);
             pthread_t thread; pthread_create(&thread, 0, work, 0); pthread_join(thread, 0);
             signal(SIGUSR1, handler); raise(SIGUSR1);
-            if (!fork()) _exit(3);
+            if (!fork()) { signal(SIGSEGV, leave); *at = 1; }
             wait(0);
             return request(0, 0x5555, 3, 4);
         }"""
@@ -319,7 +320,8 @@ def test_every_kind_of_event(run):
     assert (5, 0, 1, "") in tool.of("call_return")
     assert [number for event, number in tool.seen if event.kind == "thread_start"] == [1, 2]
     assert tool.of("thread_create")[0][0] == tool.of("thread_exit")[0][0]
-    [(frame, _, number, _)] = tool.of("signal")
+    assert [address for address, *_ in tool.of("fault")] == [at]
+    [(frame, _, number, _), _] = tool.of("signal")
     assert (number, tool.of("signal_return")[0][0]) == (signal.SIGUSR1, frame)
     assert sorted(bool(detail) for _, _, detail, _ in tool.of("forked")) == [False, True]
     assert [detail for _, _, detail, _ in tool.of("exit")] == [3, 7]
