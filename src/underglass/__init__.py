@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         UnderglassWarning,
     )
     from underglass.patch.saved_state import read_state
+    from underglass.reports.findings import Finding, Leak, Note, StackFrame
     from underglass.snippets.intrinsics import (
         address_of,
         buffer,
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     )
     from underglass.snippets.source import snippet
     from underglass.snippets.state import Array, Counter, HashMap, Histogram, Variable
+    from underglass.tools.memcheck.tool import Memcheck
     from underglass.tools.trace.iterator import Call, Trace, trace
     from underglass.x86.accesses import Access
     from underglass.x86.dataflow import Flow, Place, Rule
@@ -68,8 +70,11 @@ __all__ += ["GuestModule", "HeapTool", "Value"]
 __all__ += ["WrappedCall", "Wrappers", "compile_helpers"]
 __all__ += ["Access", "Flow", "Place", "Rule"]
 __all__ += ["Interposition", "Message", "interpose"]
+__all__ += ["Finding", "Leak", "Memcheck", "Note", "StackFrame"]
 
 _HOMES = {
+    "reports.findings": ("Finding", "Leak", "Note", "StackFrame"),
+    "tools.memcheck.tool": ("Memcheck",),
     "analysis.interposition.public": ("Interposition", "Message", "interpose"),
     "analysis.heap_tool.tool": ("HeapTool",),
     "api.binary": ("Binary",),

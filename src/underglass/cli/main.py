@@ -16,6 +16,7 @@ COMMANDS = {
     "probe": "put a Python script's snippets into a running program",
     "break": "stop a program when a condition holds, at native speed until then",
     "rewrite": "put Python snippets into a copy of a program or library",
+    "memcheck": "find invalid accesses, uses of uninitialised values, bad frees and leaks",
     "cachegrind": "find the functions and lines that miss the caches",
     "run": "run a program under a tool of your own, which sees every instruction",
     "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",

@@ -1,5 +1,5 @@
 /* The shadow of heap blocks. */
-#include "heap.h"
+#include "leaks.h"
 #include "memcheck.h"
 
 void ug_on_heap_map(uint64_t address, uint64_t size)
@@ -70,4 +70,9 @@ void ug_on_heap_call(struct ug_guest *guest, unsigned arguments)
 void ug_on_heap_return(struct ug_guest *guest)
 {
     returned(guest);
+}
+
+bool ug_is_valid_word(uint64_t address)
+{
+    return !ug_has_shadow(address) || !*(const loose_word *)ug_shadow(address);
 }

@@ -1,5 +1,5 @@
 /* System calls, signals, mappings and client requests. */
-#include "heap.h"
+#include "leaks.h"
 #include "memcheck.h"
 
 #define MEMCHECK_REQUESTS 0x4D430000
@@ -142,5 +142,5 @@ void ug_on_event(struct ug_guest *guest, const struct ug_event *event)
         serve(guest, event->detail, address);
         define_registers(guest, 1 << UG_RDX);
     }
-    ug_heap_handle(guest, event);
+    ug_leaks_handle(guest, event);
 }

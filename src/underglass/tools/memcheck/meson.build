@@ -11,7 +11,7 @@ if host_machine.cpu_family() == 'x86_64'
       'memcheck_image',
       files('blocks.c', 'events.c', 'shadow.c', 'stack.c', 'steps.c', 'strings.c'),
       memcheck_layouts,
-      kwargs: engine_image + {'dependencies': [engine_headers, definedness, heap_tracking]},
+      kwargs: engine_image + {'dependencies': [engine_headers, definedness, leak_checking]},
     ),
     output: '_image.py',
     install_dir: python.get_install_dir() / 'underglass/tools/memcheck',

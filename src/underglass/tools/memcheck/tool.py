@@ -3,15 +3,16 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from underglass import Tool
+from underglass import InputError, Tool
 from underglass.analysis.heap.heap import Heap
+from underglass.analysis.leaks.leaks import Leaks
 from underglass.tools.memcheck import layouts
 from underglass.tools.memcheck._image import IMAGE
 from underglass.tools.memcheck.layouts import Checking, MemcheckSettings
 from underglass.tools.memcheck.options import Settings
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from underglass import GuestBlock, GuestModule, GuestProcess, GuestThread
     from underglass.analysis.errors.layouts import Error
@@ -19,7 +20,12 @@ if TYPE_CHECKING:
 
 
 class Memcheck(Tool):
-    """Finds memory errors."""
+    """Finds memory errors and leaks: `ug.run(program, tool=ug.Memcheck()).errors`.
+
+    `options` are memcheck's own, such as "--leak-check=full"; those that all tools share go to `run`.
+    With `friendly`, addresses on the stack are described by the names of variables.
+    Raises InputError for a bad option.
+    """
 
     name = "memcheck"
     title = "Memcheck, a memory error detector"
@@ -28,14 +34,15 @@ class Memcheck(Tool):
     counts = False
     local_size = Heap.local_size + Checking.SIZE
     helper_events = (
-        *Heap.helper_events,
+        *Leaks.helper_events,
         *("call_argument", "call_reads", "call_may_write", "call_wrote", "call_return"),
         *("map", "unmap", "remap", "signal", "signal_return", "fault"),
     )
 
-    def __init__(self, settings: Settings | None = None, friendly: bool = False) -> None:
-        self._settings = settings or Settings()
+    def __init__(self, options: "Sequence[str] | Settings" = (), *, friendly: bool = False) -> None:
+        self._settings = options if isinstance(options, Settings) else _parsed(options)
         self._heap = Heap(self._settings, friendly)
+        self._leaks = Leaks(self._heap, self._settings)
         self._heap.errors.kinds |= dict.fromkeys(range(layouts.FAULT + 1), self._finding)
 
     @property
@@ -49,11 +56,13 @@ class Memcheck(Tool):
         return Checker(self).check
 
     def instrument(self, block: "GuestBlock") -> None:
+        self._leaks.instrument(block)
         self._heap.instrument(block)
         self._check(block)
 
     def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
         self._heap.start(process, parent)
+        self._leaks.start(process, parent)
         settings, core = self._settings, process.report.log.options
         shared = MemcheckSettings(core.max_stackframe, settings.partial_loads_ok)
         process.write(process.symbol("ug_memcheck_settings"), bytes(shared))
@@ -62,7 +71,8 @@ class Memcheck(Tool):
         self._heap.on_module(process, module)
 
     def on_message(self, thread: "GuestThread", first: int, second: int, third: int) -> int:
-        self._heap.on_message(thread, first, second, third)
+        if not self._leaks.on_message(thread, first, second, third):
+            self._heap.on_message(thread, first, second, third)
         return 0
 
     def _finding(self, thread: "GuestThread", error: "Error") -> "Finding | None":
@@ -76,11 +86,22 @@ class Memcheck(Tool):
         self._heap.before_exec(process)
 
     def finish(self, process: "GuestProcess") -> None:
+        self._leaks.finish(process)
         self._heap.finish(process)
-        process.report.program_ended()
         if process.status is not None:
             process.report.error_summary()
 
 
+def _parsed(options: "Sequence[str]") -> Settings:
+    settings = Settings()
+    for option in [options] if isinstance(options, str) else options:
+        if not settings.take(option):
+            raise InputError(
+                f"memcheck has no option {option}; see `underglass memcheck --help`, "
+                "and give those that all tools share to `run`"
+            )
+    return settings
+
+
 def make(settings: Settings, friendly: bool) -> Tool:
-    return Memcheck(settings, friendly)
+    return Memcheck(settings, friendly=friendly)
