@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import resource
 import signal
 from typing import NamedTuple
 
@@ -91,6 +92,10 @@ def inject(pid: int, image: Image, settings: Settings) -> Injected | None:
             "the engine needs the FSGSBASE instructions; use Linux 5.9 or later, without nofsgsbase"
         )
     settings.pc, settings.mask, settings.controller = registers.pc, ptrace.signal_mask(pid), os.getpid()
+    largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0] % 2**64  # holds for shared memory too
+    settings.slot_count = min(layouts.MOST_SLOTS, largest_file // Slot.SIZE)
+    if not settings.slot_count:
+        raise ProcessError("the engine needs a little shared memory, which `ulimit -f 0` forbids; raise that")
     ptrace.set_signal_mask(pid, ptrace.ALL_SIGNALS)
     memory, errands = proc.Memory(pid), _Errands(pid, registers)
     try:
@@ -106,7 +111,7 @@ def inject(pid: int, image: Image, settings: Settings) -> Injected | None:
     finally:
         memory.close()
     with proc.open_file(pid, f"fd/{settings.channel}", "r+") as file:
-        file.truncate(size := layouts.SLOT_COUNT * Slot.SIZE)
+        file.truncate(size := settings.slot_count * Slot.SIZE)
         channel = _native.map_shared(file.fileno(), 0, size)
     registers.pc = base + image.symbols["ug_start"]
     registers.forget_system_call()

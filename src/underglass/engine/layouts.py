@@ -5,7 +5,7 @@ from typing import Annotated
 
 from underglass.layout import SharedStruct, u32, u64
 
-SLOT_COUNT = 16384  # processes that come from one exec and are alive at once
+MOST_SLOTS = 16384  # processes that come from one exec and are alive at once
 MOST_ARENAS = 4096
 MOST_OWN_RANGES = 1 << 18
 COUNTER_SPACE = 1 << 30  # bytes of address space for each thread, if the tool counts
@@ -77,7 +77,7 @@ class Settings(SharedStruct):
     channel: u32  # a descriptor, which the runtime maps and closes
     controller: u32
     wants_shadow: u32
-    padding: u32
+    slot_count: u32
     events_for_helpers: u32  # sets of kinds
     events_for_python: u32
 

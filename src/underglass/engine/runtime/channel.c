@@ -46,12 +46,12 @@ static _Noreturn void end_with(const char *message, size_t size)
 
 void open_channel(void)
 {
-    int64_t mapped = ug_syscall6(__NR_mmap, 0, UG_SLOT_COUNT * sizeof *slots, PROT_READ | PROT_WRITE,
+    int64_t mapped = ug_syscall6(__NR_mmap, 0, ug_settings.slot_count * sizeof *slots, PROT_READ | PROT_WRITE,
                                  MAP_SHARED, ug_settings.channel, 0);
     if (failed(mapped))
         END_WITH(NO_MEMORY);
     ug_syscall(__NR_close, ug_settings.channel, 0, 0, 0);
-    note_own(mapped, UG_SLOT_COUNT * sizeof *slots, false);
+    note_own(mapped, ug_settings.slot_count * sizeof *slots, false);
     slot = slots = (struct ug_slot *)mapped;
 }
 
@@ -140,7 +140,7 @@ void give_up(uint64_t problem, uint64_t first, uint64_t second)
 
 int64_t claim_slot(void)
 {
-    for (int64_t index = 1; index < UG_SLOT_COUNT; index++)
+    for (int64_t index = 1; index < ug_settings.slot_count; index++)
         if (!slots[index].used && !__atomic_exchange_n(&slots[index].used, 1, __ATOMIC_ACQUIRE)) {
             slots[index].turn = UG_TURN_OF_TARGET;
             slots[index].server = 0;

@@ -159,6 +159,7 @@ void write_context(struct thread *thread, struct sigcontext *registers, uint64_t
 void set_kernel_mask(uint64_t mask);
 void settle_mask(struct thread *thread);
 void release_held(struct thread *thread);
+bool lend_held(struct thread *thread);
 bool is_fatal(int number);
 void raise_fault(struct thread *thread, int number, int code, uint64_t address);
 int64_t change_action(struct thread *thread, const uint64_t arguments[6]);

@@ -37,13 +37,29 @@ static void send_to_self(const siginfo_t *info)
     ug_syscall(__NR_rt_tgsigqueueinfo, process, thread, info->si_signo, (uint64_t)info);
 }
 
-void release_held(struct thread *thread)
+static void send_held(struct thread *thread, uint64_t signals)
 {
-    for (uint64_t ready = thread->held & ~thread->mask; ready; ready &= ready - 1) {
+    for (uint64_t ready = thread->held & signals; ready; ready &= ready - 1) {
         int number = __builtin_ctzll(ready) + 1;
         __atomic_fetch_and(&thread->held, ~BIT_OF(number), __ATOMIC_RELAXED);
         send_to_self(&thread->held_info[number]);
     }
+}
+
+void release_held(struct thread *thread)
+{
+    send_held(thread, ~thread->mask);
+}
+
+/* For the time of a system call, such as sigwait, the kernel has them pending. The rest come back after it.
+ */
+bool lend_held(struct thread *thread)
+{
+    if (ug_call_unless_pending(__NR_rt_sigprocmask,
+                               (uint64_t[6]){SIG_SETMASK, (uint64_t)&thread->mask, 0, 8}))
+        return false;
+    send_held(thread, thread->mask);
+    return true;
 }
 
 /* As if the instruction at the Guest's pc had faulted. It goes through the kernel, for the vector state. */
@@ -136,8 +152,8 @@ static void on_fault(struct thread *thread, siginfo_t *info, struct ucontext *co
     if (is_probe && is_memory && ug_settings.wants_shadow && !ug_has_shadow(named))
         info->si_addr = (void *)(registers->cr2 = (named - UG_SHADOW_OFFSET) ^ UG_SHADOW_BIT);
     if (thread->raising && is_memory) { /* a page fault, in the fetch of an instruction in user mode */
-        registers->trapno = named ? 14 : 13;
-        registers->err = named ? 0x14 | (info->si_code == SEGV_ACCERR) : 0;
+        registers->trapno = info->si_code != SI_KERNEL ? 14 : 13;
+        registers->err = info->si_code != SI_KERNEL ? 0x14 | (info->si_code == SEGV_ACCERR) : 0;
         registers->cr2 = named;
     }
     /* If another signal waits, that goes first. The instruction will fault again, but a trap is over. */
