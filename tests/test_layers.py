@@ -27,7 +27,7 @@ LAYERS = [
     "tools",
     "cli",
 ]
-OPEN_TO_TOOLS = {"errors", "reports", "api", "analysis", "tools"}
+OPEN_TO_TOOLS = {"errors", "layout", "reports", "api", "analysis", "tools"}
 ABOVE_API = LAYERS[LAYERS.index("api") + 1 :]
 
 

@@ -18,10 +18,13 @@ REGISTERS = {
 CONDITIONS = {"o": "o", "c": "c", "z": "z", "s": "s", "p": "p", "be": "cz", "l": "so", "le": "zso"}
 FLAG_BITS = {"c": 1, "p": 4, "z": 0x40, "s": 0x80, "o": 0x800}
 ALL = "cpzso"
+WAYS = ("{r}, {e}", "{e}, {r}", "${i}, {e}")
+FORGET_POINTERS = "mov %rcx, %rsi; mov %rcx, %rdi"
+UNDER_RED_ZONE = "lea -128(%rsp), %rsp; push {q}; pop {q}; lea 128(%rsp), %rsp"
 # A template; the flags that it reads, sets, and leaves undefined. {s} is a size, {r} a register of that size,
 # {q} a whole one, {m} memory, {e} either, {x} a vector register, {c} a condition and {n} a new label.
 FORMS = [
-    *((f"{op}{{s}} {way}", "", ALL, "") for op in ("add", "sub", "and", "or", "xor", "cmp") for way in ("{r}, {e}", "{e}, {r}", "${i}, {e}")),
+    *((f"{op}{{s}} {way}", "", ALL, "") for op in ("add", "sub", "and", "or", "xor", "cmp") for way in WAYS),
     *((f"{op}{{s}} {{r}}, {{e}}", "c", ALL, "") for op in ("adc", "sbb")),
     *((f"{op}{{s}} {{e}}", "", "pzso", "") for op in ("inc", "dec")),
     *((f"{op}{{s}} {{r}}, {{e}}", "", "", "") for op in ("mov", "mov", "xchg")),
@@ -41,12 +44,12 @@ FORMS = [
     ("cmov{c} {m}, {q}", "?", "", ""),
     ("stc", "", "c", ""),
     ("push {q}; push {m}; pop {q}; pop {m}", "", "", ""),
-    ("mov {q}, -24(%rsp); lea -128(%rsp), %rsp; push {q}; pop {q}; lea 128(%rsp), %rsp; mov -24(%rsp), {q}", "", "", ""),
+    ("mov {q}, -24(%rsp); " + UNDER_RED_ZONE + "; mov -24(%rsp), {q}", "", "", ""),
     ("movq {q}, {x}; paddd {x}, {x}; movups {x}, {m}", "", "", ""),
     ("movups {m}, {x}; pshufd $27, {x}, {x}; movq {x}, {q}", "", "", ""),
     ("movzbl %r10b, %r11d; mov (%rbp, %r11), %r10", "", "", ""),
-    ("lea 3(%rbp), %rsi; lea 7(%rbp), %rdi; mov $11, %ecx; rep movsb; mov %rcx, %rsi; mov %rcx, %rdi", "", "", ""),
-    ("lea 3(%rbp), %rsi; lea 9(%rbp), %rdi; mov $5, %ecx; repne cmpsb; mov %rcx, %rsi; mov %rcx, %rdi", "", ALL, ""),
+    ("lea 3(%rbp), %rsi; lea 7(%rbp), %rdi; mov $11, %ecx; rep movsb; " + FORGET_POINTERS, "", "", ""),
+    ("lea 3(%rbp), %rsi; lea 9(%rbp), %rdi; mov $5, %ecx; repne cmpsb; " + FORGET_POINTERS, "", ALL, ""),
     ("j{c} {n}; not {q}; {n}:", "?", "", ""),
     ("jrcxz {n}; not {q}; {n}:", "", "", ""),
     ("mov $3, %ecx; {n}: not %r11; loop {n}", "", "", ""),

@@ -52,7 +52,7 @@ func main() {
     sums := make([]int, 4)
     for i := range sums {
         all.Add(1)
-        go func(i int) { defer all.Done(); for j := 0; j < 50000000; j++ { sums[i] += j & 3 }; runtime.GC() }(i)
+        go func(i int) { defer all.Done(); for j := 0; j < 5e7; j++ { sums[i] += j & 3 }; runtime.GC() }(i)
     }
     all.Wait()
     defer func() { fmt.Println(sums, recover()) }()
