@@ -19,6 +19,7 @@ COMMANDS = {
     "memcheck": "find invalid accesses, uses of uninitialised values, bad frees and leaks",
     "cachegrind": "find the functions and lines that miss the caches",
     "run": "run a program under a tool of your own, which sees every instruction",
+    "massif": "find where the memory goes, over time and at its peak",
     "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",
     "symbolize": "turn addresses into functions and source lines, as addr2line does",
     "inspect": "show the functions, imports and GOT slots of a file or a live process",

@@ -27,12 +27,17 @@ def stack_of(places: Iterable[tuple[int, Symbolizer | None, int]], options: Core
         if not options.read_inline_info:
             frames = (frames[0]._replace(function=outer.function, mangled=outer.mangled, inlined=False),)
         stack += frames
-        name = plain_name(outer.mangled or "")
-        if not options.show_below_main and (name == "main" or name in _START_UP):
-            if name != "main":
+        if not options.show_below_main and ends_stack(outer):
+            if plain_name(outer.mangled or "") != "main":
                 stack[-1] = stack[-1]._replace(function=BELOW_MAIN)
             break
     return tuple(stack)
+
+
+def ends_stack(frame: StackFrame) -> bool:
+    """Whether it is `main`, or the start-up code."""
+    name = plain_name(frame.mangled or "")
+    return name == "main" or name in _START_UP
 
 
 def frames_at(address: int, symbolizer: Symbolizer | None, bias: int, readable: bool = True) -> Stack:

@@ -20,6 +20,7 @@ class Stacks:
         self._table = process.symbol("ug_stack_table")
         self._modules: list[tuple[int, Module]] = list(parent._modules) if parent else []  # with the next id
         self._named: dict[int, Stack] = {}
+        self._frames: dict[tuple[int, Module | None], Stack] = {}
         if not parent:
             process.write(self._table, bytes(StackTable(depth=depth)))
 
@@ -46,6 +47,24 @@ class Stacks:
         """The one that was there when the stack was first seen."""
         earlier = (module for first, module in reversed(self._modules) if first <= id)
         return next((module for module in earlier if module.start <= address < module.end), None)
+
+    def symbol_at(self, id: int, address: int) -> str:
+        """For one of a stack's addresses. Empty if there is none."""
+        if not (module := self.module_at(id, address)):
+            return ""
+        found = self._process.symbolizer(module).symbols.at(address - module.bias)
+        return found[0].name if found else ""
+
+    def frames_at(self, id: int, address: int) -> "Stack":
+        """For one of a stack's addresses: the inlined calls there, then their function."""
+        from underglass.reports.frames import frames_at
+
+        module = self.module_at(id, address)
+        if (address, module) not in self._frames:
+            symbolizer, bias = (self._process.symbolizer(module), module.bias) if module else (None, 0)
+            demangles = self._process.report.log.options.demangle
+            self._frames[address, module] = frames_at(address, symbolizer, bias, demangles)
+        return self._frames[address, module]
 
     def named(self, id: int) -> "Stack":
         from underglass.reports.frames import stack_of

@@ -53,6 +53,8 @@ class HeapTool(Tool):
 
     def instrument(self, block: "GuestBlock") -> None:
         self.heap.instrument(block)
+        if type(self).instrument is HeapTool.instrument:  # so nothing watches the steps
+            block.instructions[0].run_whole()
 
     def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
         self.heap.start(process, parent)

@@ -1,0 +1,1 @@
+"""Massif, a profiler of the heap."""
