@@ -40,6 +40,13 @@ class Checker(ug.HeapTool):
         process.report.error_summary()
 
 
+def check(program, *words, friendly=False):
+    """Gives a ug.Run. `words` are options of the heap, of the leak check or of all tools."""
+    options = LeakOptions()
+    rest = [word for word in words if not options.take(word)]
+    return ug.run(program, Checker(options, friendly), options=["--log-fd=-1", *rest])
+
+
 if __name__ == "__main__":
     options = LeakOptions()
     rest = [word for word in sys.argv[1:] if not options.take(word)]

@@ -8,7 +8,7 @@ from underglass.reports.options import YES_OR_NO, Row, choice, pick, subset
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import ClassVar
 
     from underglass.reports.core_options import CoreOptions
@@ -35,7 +35,7 @@ class LeakOptions(CheckedHeapOptions):
     show_reachable = Row(_show_reachable, "no|yes", "show all kinds of leak", setting="show_leak_kinds")
     show_possibly_lost = Row(_show_possible, "no|yes", "show possible leaks", setting="show_leak_kinds")
 
-    IGNORED = ("--xtree-leak=no", "--xtree-leak-file")
+    IGNORED: ClassVar[Sequence[str]] = ("--xtree-leak=no", "--xtree-leak-file")
     REFUSED: ClassVar[Mapping[str, str]] = {"--xtree-leak": "execution trees are not written; leave it out"}
 
     def settle(self, core: CoreOptions) -> None:
