@@ -13,6 +13,7 @@ from underglass.errors import InputError, UnderglassError, UnderglassWarning, pr
 # Each is a module of this package with `main(arguments: list[str]) -> int`.
 COMMANDS = {
     "trace": "show the library calls, functions and system calls of a program",
+    "scope": "tell what a program does with files, the network, DNS and HTTP",
     "probe": "put a Python script's snippets into a running program",
     "break": "stop a program when a condition holds, at native speed until then",
     "rewrite": "put Python snippets into a copy of a program or library",

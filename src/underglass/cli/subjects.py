@@ -1,11 +1,11 @@
-"""What `probe` and `break` share: choosing the process, and the signals that end the command."""
+"""What `probe`, `break` and `scope` share: choosing the process, and the signals that end the command."""
 
 import argparse
 import os
 import signal
 from contextlib import suppress
 
-from underglass.api.process import Process, attach, launch
+import underglass as ug
 from underglass.errors import InputError
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -23,12 +23,12 @@ def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Nam
     return options
 
 
-def take_control(options: argparse.Namespace) -> Process:
+def take_control(options: argparse.Namespace) -> "ug.Process":
     """From now on, a signal that would end us raises KeyboardInterrupt if the process was attached to.
 
     A program that we started decides for itself: the terminal's signals reach it, and we pass on SIGTERM.
     """
-    process = launch(options.command) if options.command else attach(options.pid)
+    process = ug.launch(options.command) if options.command else ug.attach(options.pid)
 
     def on_signal(number: int, frame: object) -> None:
         if not options.command:

@@ -4,16 +4,14 @@ import os
 import select
 import signal
 import stat
-import threading
-from contextlib import suppress
 from getopt import GetoptError, getopt  # as ltrace does, it stops at the program's name
 
 from underglass.analysis.calls.journal import Stamp, Style
 from underglass.analysis.calls.values.program import Limits
-from underglass.cli.status import JOB_STOPS, end_as, stop_as
+from underglass.cli import signals
+from underglass.cli.status import end_as
 from underglass.errors import InputError
 from underglass.linux import proc
-from underglass.linux.signals import SI_KERNEL
 from underglass.process.starting import Command
 from underglass.tools.trace.tracer import LARGEST, Options, Tracer
 
@@ -73,7 +71,6 @@ _LARGEST = {
 }
 _STAMPS: tuple[Stamp, ...] = ("none", "seconds", "microseconds", "epoch")
 _STANDARD_ERROR = 2
-_ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
 class _Given:
@@ -148,15 +145,11 @@ def main(arguments: list[str]) -> int:
         raise InputError("give either a program to run or -p PID; see `underglass trace --help`")
     options, style, output = _options(given), _style(given), _Output(given.all("o"))
     if pids:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals.ENDING_SIGNALS)
     # Python may have added LC_CTYPE to os.environ, but not to the block that it was started with.
     environment = proc.read(os.getpid(), "environ").split(b"\0")[:-1]
     tracer = Tracer(pids or [Command(given.command, environment)], options, style)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
-    if not pids:
-        signal.pthread_sigmask(signal.SIG_BLOCK, JOB_STOPS)
-        tracer.when_stopped(stop_as)
-    threading.Thread(target=_take_signals, args=(tracer, bool(pids)), daemon=True).start()
+    signals.pass_on(tracer, attached=bool(pids))
     try:
         output.empty()
         for piece in tracer.output():
@@ -166,17 +159,6 @@ def main(arguments: list[str]) -> int:
         if not pids and tracer.status is None:  # the trace has failed, but the program goes on
             os.waitpid(tracer.pid, 0)
     return end_as(tracer.status or 0)
-
-
-def _take_signals(tracer: Tracer, attached: bool) -> None:
-    """A program that we started decides for itself. The terminal's signals reach it without our help."""
-    while True:
-        received = signal.sigwaitinfo(_ENDING_SIGNALS)
-        if attached or tracer.status is not None:
-            tracer.detach()
-        elif received.si_code != SI_KERNEL:
-            with suppress(ProcessLookupError):
-                os.kill(tracer.pid, received.si_signo)
 
 
 class _Output:

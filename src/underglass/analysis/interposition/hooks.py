@@ -1,5 +1,6 @@
 """What a tool puts into a program."""
 
+from itertools import takewhile
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from underglass.runtime.image import Image as Image
@@ -15,8 +16,8 @@ ENTRY_PREFIX = "ug_interpose_"
 class SystemCalls(NamedTuple):
     """The numbers for ug_before_system_call and for ug_after_system_call."""
 
-    before: frozenset[int] = frozenset()
-    after: frozenset[int] = frozenset()
+    before: frozenset[int]
+    after: frozenset[int]
 
 
 class Hooks(NamedTuple):
@@ -24,8 +25,6 @@ class Hooks(NamedTuple):
 
     image: Image | None = None  # for got and patch
     library: str | None = None  # the path, for preload
-    left_out: frozenset[str] = frozenset()  # functions of the image that are not to be hooked
-    system_calls: SystemCalls = SystemCalls()  # only patch sees them
     stacks: "Stacks | None" = None  # for ug_stack; it names the frames too
     setting: int = 0  # for the hooks, which find it in each struct ug_thread
     reports: bool = True  # False for a library that is not built from hooks
@@ -33,5 +32,16 @@ class Hooks(NamedTuple):
     @property
     def functions(self) -> list[str]:
         symbols = self.image.symbols if self.image else ()
-        names = (each.removeprefix(ENTRY_PREFIX) for each in symbols if each.startswith(ENTRY_PREFIX))
-        return [name for name in names if name not in self.left_out]
+        return [each.removeprefix(ENTRY_PREFIX) for each in symbols if each.startswith(ENTRY_PREFIX)]
+
+    @property
+    def system_calls(self) -> SystemCalls | None:
+        if not (image := self.image) or "ug_calls_after" not in image.symbols:
+            return None
+        code = memoryview(image.code)
+        lists = (code[image.symbols[f"ug_calls_{when}"] :] for when in SystemCalls._fields)
+        return SystemCalls(*(frozenset(takewhile((-1).__ne__, _integers(each))) for each in lists))
+
+
+def _integers(data: memoryview) -> memoryview:
+    return data[: len(data) & ~3].cast("i")

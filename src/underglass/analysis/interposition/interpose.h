@@ -89,8 +89,10 @@ static inline bool ug_catch_up(struct ug_thread *thread)
  * It may send a message itself, so it must not come between ug_begin and ug_finish. */
 size_t ug_stack(struct ug_thread *thread, const struct ug_call *call, uint64_t *words, size_t depth);
 
-/* A tool with `Hooks.system_calls` defines these two. They run beside `syscall` instructions, with the
- * thread entered and on a stack of their own, and may also hear of calls that the tool did not ask for. */
+/* For patch, a tool may define these four, and link system_calls.c. Each list has call numbers, and ends with
+ * -1. The functions run beside `syscall` instructions, with the thread entered and on a stack of their own,
+ * and may also hear of calls that are not listed. */
+extern const int32_t ug_calls_before[], ug_calls_after[];
 void ug_before_system_call(struct ug_thread *thread, uint64_t number, const uint64_t arguments[6]);
 void ug_after_system_call(struct ug_thread *thread, uint64_t number, const uint64_t arguments[6],
                           int64_t result);

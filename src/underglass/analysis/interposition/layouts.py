@@ -1,6 +1,9 @@
 """What hooks and the controller share."""
 
-from underglass.layout import SharedStruct, i64, u32, u64
+from underglass.layout import SharedStruct as SharedStruct
+from underglass.layout import i64
+from underglass.layout import u32 as u32
+from underglass.layout import u64 as u64
 from underglass.runtime.layouts import PAGE_SIZE, THREAD_SCRATCH_SIZE, Record
 
 # Kinds of message.

@@ -77,7 +77,7 @@ class InterposedTarget(LiveTarget):
             self.patchers[module].hook_slots(uses, hooks)
 
     def _hook_code(self, module: Module) -> None:
-        if any(calls := self._hooks.system_calls):
+        if calls := self._hooks.system_calls:
             hook_system_calls(self, module, sites(self.library, module.file), calls)
         hooked: set[int] = set()
         for name in self._hooks.functions:

@@ -1,0 +1,77 @@
+"""The envelope of an event. Lines are put together from pieces of JSON that are made once, for speed."""
+
+import json
+import os
+import re
+import socket
+from collections import defaultdict
+from contextlib import suppress
+from json.encoder import encode_basestring_ascii
+from typing import NamedTuple
+
+CREDENTIALS = (b"authorization", b"proxy-authorization", b"cookie", b"set-cookie")
+HIDDEN = "(hidden)"
+_IN_ARGUMENTS = re.compile(rb"(?i)((?:%b):\s*)[^\0]+|(://)[^/@\0\s]+(?=@)" % b"|".join(CREDENTIALS))
+_LONGEST_COMMAND = 1024
+_HOST = socket.gethostname()
+
+
+class Detail(NamedTuple):
+    """What is left out unless it is asked for."""
+
+    console: bool = False
+    headers: bool = False
+    credentials: bool = False
+    body_size: int = 0
+
+
+def text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def quoted(data: bytes) -> str:
+    """As a JSON string."""
+    return encode_basestring_ascii(data.decode(errors="backslashreplace"))
+
+
+def without_credentials(arguments: bytes) -> bytes:
+    """Hides such headers, and the user and password of a URL."""
+    return _IN_ARGUMENTS.sub(rb"\1\2" + HIDDEN.encode(), arguments)
+
+
+def members(**values: object) -> str:
+    """The inside of a JSON object."""
+    return json.dumps(values, separators=(",", ":"))[1:-1]
+
+
+class Source:
+    """One program in one process. It appends its events to `lines`, and counts for its metrics."""
+
+    def __init__(self, lines: list[str], detail: Detail, pid: int, arguments: bytes, cgroup: str) -> None:
+        self.lines = lines
+        self.detail = detail
+        self.pid = pid
+        self.counts: defaultdict[str, int] = defaultdict(int)
+        self.responses: defaultdict[tuple[str, int], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+        if not detail.credentials:
+            arguments = without_credentials(arguments)
+        self.name = text(os.path.basename(arguments.partition(b"\0")[0]))
+        self.command = text(arguments.rstrip(b"\0").replace(b"\0", b" ")[:_LONGEST_COMMAND])
+        self.cgroup = cgroup
+        with suppress(OSError), open(f"/proc/{pid}/cgroup", "rb") as file:  # else it is that of the parent
+            self.cgroup = text(file.read()).rstrip().rpartition("\n")[2]
+        self.identity = members(proc=self.name, pid=pid, host=_HOST)
+        self.id = f"{_HOST}-{self.name}-{self.command[:64]}"
+        self.ids = ""
+        self.start = f'{{"type":"evt",{members(id=self.id)},"_channel":"'
+        self.middle = f'{self.identity},{members(cmd=self.command)},"data":{{'
+
+    def set_ids(self, uid: int, gid: int) -> None:
+        self.ids = members(proc_uid=uid, proc_gid=gid, proc_cgroup=self.cgroup)
+
+    def emit(self, time: int, channel: int, kind: str, source: str, data: str) -> None:
+        """`time` is in nanoseconds. The events of one file or connection have the same channel."""
+        self.lines.append(
+            f'{self.start}{channel}","body":{{"sourcetype":"{kind}","_time":{time / 1e9:.6f},'
+            f'"source":"{source}",{self.middle}{data}}}}}}}\n'
+        )

@@ -1,0 +1,24 @@
+if host_machine.cpu_family() == 'x86_64'
+  scope_layouts = custom_target(
+    input: 'layouts.py',
+    output: 'scope_layouts.h',
+    command: build_step + ['header', 'underglass.tools.scope.layouts', '@OUTPUT@'],
+    kwargs: from_layouts,
+  )
+  scope_sources = ['libraries.c', 'observe.c', scope_layouts]
+  foreach via, sources : {'patch': interposed_system_calls, 'got': 'wrappers.c'}
+    custom_target(
+      input: executable(f'scope_@via@_image', scope_sources, sources, kwargs: interposed),
+      output: f'_@via@.py',
+      install_dir: python.get_install_dir() / 'underglass/tools/scope',
+      kwargs: from_image,
+    )
+  endforeach
+  python.extension_module(
+    '_preload',
+    scope_sources,
+    'wrappers.c',
+    subdir: 'underglass/tools/scope',
+    kwargs: preloaded,
+  )
+endif

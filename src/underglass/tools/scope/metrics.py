@@ -1,0 +1,99 @@
+"""The periodic figures of one process."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from underglass.tools.scope.descriptors import Descriptor, Socket
+from underglass.tools.scope.events import Source, members
+
+_UNITS = {
+    **dict.fromkeys(("fs.read", "fs.write", "net.rx", "net.tx"), "byte"),
+    **dict.fromkeys(("net.open", "net.close"), "connection"),
+    "dns.req": "request",
+    "proc.start": "process",
+}
+# Positions in /proc/PID/stat, counted from the field after the name.
+_USER_TIME, _SYSTEM_TIME, _THREADS, _RESIDENT_PAGES = 11, 12, 17, 21
+
+
+class Metric(NamedTuple):
+    name: str
+    type: str
+    value: float
+    unit: str
+    tags: str = ""
+
+    def line(self, time: int, identity: str) -> str:
+        figures = members(_metric=self.name, _metric_type=self.type, _value=self.value, unit=self.unit)
+        return f'{{"type":"metric","body":{{{figures},{identity}{self.tags},"_time":{time / 1e9:.6f}}}}}\n'
+
+
+class Meter:
+    """Counters give what has happened since the last report, and are left out where that is nothing."""
+
+    def __init__(self, source: Source, time: int) -> None:
+        self._source = source
+        self._time = time
+        self._reported: dict[str, int] = {}
+        self._processor_time = 0
+        with suppress(OSError):  # a process that we attach to has used some already
+            self._processor_time = _microseconds(self._status())
+
+    def report(self, time: int, descriptors: Collection[Descriptor], is_running: bool) -> None:
+        metrics = [*self._counters(descriptors), *self._requests()]
+        if is_running:
+            gauges = Counter(each.gauge for each in descriptors if isinstance(each, Socket))
+            names = ("net.tcp", "net.udp", "net.other")
+            metrics += [Metric(name, "gauge", gauges[name], "connection") for name in names]
+            with suppress(OSError):  # it has just ended, or its descriptors are not ours to see
+                metrics.extend(self._process(time))
+        self._source.lines += [metric.line(time, self._source.identity) for metric in metrics]
+        self._time = time
+
+    def _counters(self, descriptors: Collection[Descriptor]) -> Iterator[Metric]:
+        counts = defaultdict(int, self._source.counts)
+        for descriptor in descriptors:
+            descriptor.tally(counts)
+        for name, count in sorted(counts.items()):
+            if change := count - self._reported.get(name, 0):
+                yield Metric(name, "counter", change, _UNITS.get(name, "operation"))
+        self._reported = counts
+
+    def _requests(self) -> Iterator[Metric]:
+        for (role, status), (count, duration, sent, answered) in self._source.responses.items():
+            tags = "," + members(http_status_code=status, role=role)
+            yield Metric("http.req", "counter", count, "request", tags)
+            yield Metric(
+                f"http.duration.{role}", "timer", round(duration / count / 1e6, 3), "millisecond", tags
+            )
+            yield Metric("http.req.content_length", "counter", sent, "byte", tags)
+            yield Metric("http.resp.content_length", "counter", answered, "byte", tags)
+        self._source.responses.clear()
+
+    def _status(self) -> list[bytes]:
+        with open(f"/proc/{self._source.pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2].split()
+
+    def _process(self, time: int) -> Iterator[Metric]:
+        status, folder = self._status(), f"/proc/{self._source.pid}"
+        used = _microseconds(status) - self._processor_time
+        self._processor_time += used
+        yield Metric("proc.cpu", "counter", used, "microsecond")
+        yield Metric("proc.cpu_perc", "gauge", round(used * 1e5 / max(time - self._time, 1), 2), "percent")
+        yield Metric(
+            "proc.mem", "gauge", int(status[_RESIDENT_PAGES]) * os.sysconf("SC_PAGE_SIZE") >> 10, "kibibyte"
+        )
+        yield Metric("proc.thread", "gauge", int(status[_THREADS]), "thread")
+        yield Metric("proc.fd", "gauge", len(os.listdir(f"{folder}/fd")), "file")
+        children = 0
+        for thread in os.listdir(f"{folder}/task"):
+            with open(f"{folder}/task/{thread}/children", "rb") as file:
+                children += len(file.read().split())
+        yield Metric("proc.child", "gauge", children, "process")
+
+
+def _microseconds(status: list[bytes]) -> int:
+    return (int(status[_USER_TIME]) + int(status[_SYSTEM_TIME])) * 1_000_000 // os.sysconf("SC_CLK_TCK")

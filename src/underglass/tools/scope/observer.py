@@ -1,0 +1,63 @@
+"""Turns the messages of all processes into lines of JSON."""
+
+import socket
+from time import time_ns
+
+from underglass.analysis.interposition.interposer import Message
+from underglass.analysis.interposition.layouts import MESSAGE_ENDED, MESSAGE_STARTED
+from underglass.tools.scope.events import Detail, Source, members
+from underglass.tools.scope.layouts import SCOPE_READ, SCOPE_WROTE
+from underglass.tools.scope.processes import HANDLERS, Process
+
+
+class Observer:
+    def __init__(self, detail: Detail, configuration: dict[str, object]) -> None:
+        """`configuration` is shown in the start message of each program."""
+        self._detail = detail
+        self._configuration = configuration
+        self._processes: dict[int, Process] = {}
+        self.lines: list[str] = []
+
+    def take(self, messages: list[Message]) -> None:
+        processes = self._processes
+        for time, kind, pid, tid, first, second, data in messages:
+            process = processes.get(pid)
+            if kind == MESSAGE_STARTED:
+                self._start(time, pid, first, second, data)
+            elif not process:
+                continue
+            elif kind == SCOPE_READ:
+                if descriptor := process.descriptors.get(first):
+                    descriptor.read(time, second, data)
+            elif kind == SCOPE_WROTE:
+                if descriptor := process.descriptors.get(first):
+                    descriptor.wrote(time, second, data)
+            elif handler := HANDLERS.get(kind):
+                handler(process, time, tid, first, second, data)
+            elif kind == MESSAGE_ENDED:
+                processes.pop(pid).exited(time, first if second else None)
+
+    def _start(self, time: int, pid: int, parent: int, ids: int, arguments: bytes) -> None:
+        former = self._processes.get(pid)
+        if former:
+            former.end(time)
+        relative = former or self._processes.get(parent)
+        source = Source(self.lines, self._detail, pid, arguments, relative.source.cgroup if relative else "")
+        uid, gid = divmod(ids % 2**64, 2**32)
+        source.set_ids(uid, gid)
+        source.counts["proc.start"] += 1
+        self._processes[pid] = Process(source, time)
+        facts = {"pid": pid, "ppid": parent, "uid": uid, "gid": gid, "hostname": socket.gethostname()}
+        facts |= {"procname": source.name, "cmd": source.command, "id": source.id}
+        info = {"process": facts, "configuration": self._configuration}
+        self.lines.append(f"{{{members(format='ndjson', info=info)}}}\n")
+        source.emit(time, 0, "proc", "proc.start", members(ppid=parent, op="exec" if former else "start"))
+
+    def report(self) -> None:
+        for process in self._processes.values():
+            process.report(time_ns())
+
+    def finish(self) -> None:
+        """Account for what is open in the processes that run on."""
+        while self._processes:
+            self._processes.popitem()[1].end(time_ns())

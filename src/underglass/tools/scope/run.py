@@ -1,0 +1,82 @@
+"""One run of scope, from its options to its destinations."""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from underglass.analysis.interposition.hooks import Via
+from underglass.analysis.interposition.interposer import Command, Interposer
+from underglass.errors import warn
+from underglass.reports.activity import Activity
+from underglass.tools.scope.destinations import Destination
+from underglass.tools.scope.events import Detail, members
+from underglass.tools.scope.hooks import hooks_for
+from underglass.tools.scope.metrics import Metric
+from underglass.tools.scope.observer import Observer
+
+_METRIC = '{"type":"metric"'
+
+
+class Options(NamedTuple):
+    via: Via = "patch"
+    destinations: Sequence[str] = ()
+    period: float = 10  # seconds
+    detail: Detail = Detail()
+
+
+class Scope:
+    """The subject runs from the moment that this is made. With no destination, `activity` is filled."""
+
+    def __init__(self, subject: Command | int, options: Options) -> None:
+        self._period = options.period
+        self._destinations = list(map(Destination, options.destinations))
+        self._dropped = dict.fromkeys(self._destinations, 0)
+        self._observer = Observer(options.detail, {"via": options.via, **options.detail._asdict()})
+        self._interposer = Interposer(subject, hooks_for(options.via, options.detail.console), options.via)
+        self.mechanism = self._interposer.mechanism
+        self.activity = None if self._destinations else Activity()
+
+    def run(self) -> None:
+        """Until the last process has ended or is detached."""
+        due = time.monotonic() + self._period
+        for messages in self._interposer.batches():
+            self._observer.take(messages)
+            if time.monotonic() >= due:
+                due = time.monotonic() + self._period
+                self._observer.report()
+                self._report_drops()
+            self._deliver()
+        self._observer.finish()
+        self._report_drops()
+        self._deliver()
+        for destination in self._destinations:
+            destination.close()
+        if missed := self.mechanism.missed_calls:
+            warn(f"{missed} calls were missed: signal handlers interrupted hooks, or threads were too many")
+
+    def _report_drops(self) -> None:
+        for destination, known in self._dropped.items():
+            if dropped := destination.dropped - known:
+                self._dropped[destination] += dropped
+                metric = Metric(
+                    "scope.dropped", "counter", dropped, "event", "," + members(to=destination.name)
+                )
+                identity = members(proc="underglass", pid=os.getpid(), host=socket.gethostname())
+                self._observer.lines.append(metric.line(time.time_ns(), identity))
+
+    def _deliver(self) -> None:
+        if not (lines := self._observer.lines):
+            return
+        if self.activity:
+            for line in lines:
+                self.activity.add(json.loads(line))
+        everything = "".join(lines).encode()
+        for destination in self._destinations:
+            if destination.takes_events:
+                destination.put(everything)
+            elif metrics := "".join(line for line in lines if line.startswith(_METRIC)):
+                destination.put(metrics.encode())
+        lines.clear()
