@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import zip_longest
 from operator import add
 from typing import NamedTuple, TypeVar
 
@@ -36,7 +37,7 @@ class Profile:
         if len(costs) != len(self.events):
             raise ValueError(f"{len(costs)} costs for the {len(self.events)} events {' '.join(self.events)}")
         if any(costs):
-            _accumulate(self.costs, place, costs)
+            accumulate(self.costs, place, costs)
 
     def totals(self) -> dict[str, int]:
         columns = zip([0] * len(self.events), *self.costs.values(), strict=True)
@@ -46,12 +47,17 @@ class Profile:
         """The sums of places with equal keys, such as `lambda place: place.function`."""
         groups: dict[Key, Costs] = {}
         for place, costs in self.costs.items():
-            _accumulate(groups, key(place), costs)
+            accumulate(groups, key(place), costs)
         return groups
 
 
-def _accumulate(sums: dict[Key, Costs], key: Key, costs: Sequence[int]) -> None:
+def accumulate(sums: dict[Key, Costs], key: Key, costs: Sequence[int]) -> None:
     sums[key] = tuple(map(add, sums[key], costs) if key in sums else costs)
+
+
+def column_sums(rows: Sequence[Costs]) -> Costs:
+    """Missing costs are 0."""
+    return tuple(map(sum, zip_longest(*rows, fillvalue=0)))
 
 
 def source_places(

@@ -34,13 +34,13 @@ def render(lines: list[str], is_terminal: bool) -> str:
 
 def source_line(path: str | None, line: int) -> str:
     """Without its indentation. Empty if it cannot be read."""
-    lines = _lines(path) if path else []
+    lines = source_lines(path) if path else []
     text = lines[line - 1].strip().expandtabs(4) if 0 < line <= len(lines) else ""
     return text if len(text) <= _WIDEST_SOURCE else text[: _WIDEST_SOURCE - 3] + "..."
 
 
 @lru_cache(maxsize=16)
-def _lines(path: str) -> list[str]:
+def source_lines(path: str) -> list[str]:
     if not os.path.isfile(path):  # debug information can name a pipe or a device
         return []
     try:
