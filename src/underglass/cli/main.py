@@ -22,6 +22,7 @@ COMMANDS = {
     "run": "run a program under a tool of your own, which sees every instruction",
     "massif": "find where the memory goes, over time and at its peak",
     "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",
+    "report": "show, merge, compare or convert profiles, findings and traces",
     "symbolize": "turn addresses into functions and source lines, as addr2line does",
     "inspect": "show the functions, imports and GOT slots of a file or a live process",
     "cache": "show or clear what is kept to make later runs faster",

@@ -1,0 +1,61 @@
+"""The time and memory that `underglass report DIR` takes for many ranks: python benchmarks/merging.py [RANKS]
+
+Valgrind writes the files of one real rank. Each copy then gets costs of its own in the program's
+functions, as the ranks of a job would, and keeps those of the start-up code.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+STEPS = ["p[999] = 1;"] * 5 + ["free(p);"] * 45  # five errors and five leaks, in 50 functions
+PROGRAM = (
+    "#include <stdio.h>\n#include <stdlib.h>\n"
+    + "".join(f"void step{n}(void) {{\nchar *p = malloc(999);\n{it}\n}}\n" for n, it in enumerate(STEPS))
+    + f'int main(void) {{\n{"".join(f"step{n}();" for n in range(len(STEPS)))}\nputs("");\n}}\n'
+)
+TOOLS = {
+    "memcheck": "--xml=yes --xml-file=sample",
+    "massif": "--massif-out-file=sample",
+    "cachegrind": "--cachegrind-out-file=sample",
+    "callgrind": "--callgrind-out-file=sample",
+}
+OURS = Path(sys.executable).with_name("underglass")
+
+
+def of_rank(text: str, rank: int) -> str:
+    text, changed = re.subn(r"(?m)^(fn=.*step\d+\n\S+ )(\d+)", lambda it: f"{it[1]}{int(it[2]) + rank}", text)
+    return re.sub(
+        r"(?m)^((?:summary|totals): )(\d+)", lambda it: f"{it[1]}{int(it[2]) + changed * rank}", text
+    )
+
+
+def measure(tool: str, ranks: int) -> str:
+    command = ["valgrind", "-q", f"--tool={tool}", *TOOLS[tool].split(), "./program"]
+    subprocess.run(command, check=True, capture_output=True)
+    sample = Path("sample").read_text()
+    # With compressed names, a function may be named first where it is called.
+    for number, name in re.findall(r"fn=(\(\d+\)) (step\d+)", sample):
+        sample = sample.replace(f"\nfn={number}\n", f"\nfn={number} {name}\n")
+    with tempfile.TemporaryDirectory() as directory:
+        for rank in range(ranks):
+            Path(directory, f"rank.{rank}").write_text(of_rank(sample, rank))
+        start = time.perf_counter()
+        process = subprocess.Popen([OURS, "report", directory], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        wall, busy = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    assert status == 0
+    return f"{len(sample) // 1000:4} kB each  {wall:5.1f} s  {busy:5.1f} s busy  {usage.ru_maxrss >> 10} MiB"
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        Path("program.c").write_text(PROGRAM)
+        subprocess.run(["cc", "-g", "program.c", "-o", "program"], check=True)
+        for tool in TOOLS:
+            print(f"{tool:<12}{measure(tool, int(sys.argv[1]) if sys.argv[1:] else 10_000)}", flush=True)

@@ -1,0 +1,36 @@
+"""The names of functions, for people."""
+
+import re
+from functools import lru_cache
+
+from underglass.reports.call_graph import Function
+
+_LEVEL = re.compile(r"(?<=.)'\d+(?='|$)")
+_TEMPLATE = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
+_DIRECTORY = re.compile(r"\(in /[^()]*/")
+_LONG = 60
+
+
+def without_level(function: Function) -> Function:
+    """Callgrind names the second level of a recursion `f'2`. Any other function is returned itself."""
+    return _first_level(function) or function if "'" in function.name else function
+
+
+def is_recursive(caller: Function, callee: Function) -> bool:
+    """If so, the cost of the call is within that of an outer call to the same function."""
+    return caller == callee or without_level(callee) is not callee
+
+
+@lru_cache(maxsize=4096)
+def _first_level(function: Function) -> Function | None:
+    name, found = _LEVEL.subn("", function.name)
+    return function._replace(name=name) if found else None
+
+
+def short_name(name: str) -> str:
+    """Without a module's directory, and if it is long without template arguments."""
+    name = _DIRECTORY.sub("(in ", name)
+    found = int(len(name) > _LONG)
+    while found:
+        name, found = _TEMPLATE.subn("\0", name)  # a mark with no brackets, so that the next level matches
+    return name.replace("\0", "<…>")

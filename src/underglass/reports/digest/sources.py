@@ -1,0 +1,25 @@
+"""Finds the source files that a run names, which may have moved since, or be named without a directory."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+
+_SYSTEM = re.compile(r"/usr/(local/)?include/|/usr/lib/|/lib(64)?/|/rustc/|.*/vgpreload_")
+
+
+def is_systems(path: str) -> bool:
+    """Whether a source file or a module is the system's or a tool's, and so not the user's."""
+    return bool(_SYSTEM.match(path))
+
+
+class Sources:
+    def __init__(self, directories: Sequence[str]) -> None:
+        self._directories = directories
+        self.find = cache(self._find)
+
+    def _find(self, path: str) -> str | None:
+        """The path itself, or the longest ending of it that is in one of the directories."""
+        parts = path.split("/")
+        moved = (os.path.join(root, *parts[at:]) for at in range(len(parts)) for root in self._directories)
+        return next(filter(os.path.isfile, (path, *moved)), None)

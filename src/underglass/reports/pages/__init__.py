@@ -1,0 +1,1 @@
+"""A digest as one HTML page that needs no network."""

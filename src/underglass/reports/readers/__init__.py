@@ -1,0 +1,1 @@
+"""Reads what tools have written: profiles, findings and traces. `formats.read` chooses by content."""

@@ -1,0 +1,156 @@
+"""A profile as it is read: in stretches, each from one `fn=` line to the next.
+
+The ranks of a job write most stretches alike. Equal text in an equal context gives the very same
+Stretch, so it is parsed once, and a sum of files can count it instead of adding it up each time.
+"""
+
+from typing import NamedTuple
+
+from underglass.reports.call_graph import Function, Stretch
+from underglass.reports.profile import Costs, accumulate, column_sums
+
+Names = dict[str, str]  # by kind and number, as "fn(12)"
+
+# The kind of name on each line that has one. Each kind has its own numbers.
+_KINDS = {
+    **dict.fromkeys(["ob", "cob"], "ob"),
+    **dict.fromkeys(["fl", "fi", "fe", "cfi", "cfl", "jfi"], "fl"),
+    **dict.fromkeys(["fn", "cfn", "jfn"], "fn"),
+}
+_POSITION_STARTS = frozenset("0123456789+-*")
+_MOST_KEPT = 20_000
+
+
+class Layout(NamedTuple):
+    """Of cost lines. `derived` holds, for each event that is a sum of the others, their weights."""
+
+    events: int = 0
+    positions: tuple[str, ...] = ("line",)
+    derived: tuple[tuple[int, ...], ...] = ()
+    has_homes: bool = True  # Cachegrind's `fl=` is a line's file, which need not be its function's
+
+
+class Context(NamedTuple):
+    """All that earlier lines have set, but for names. `home` is the file of the last `fl=`."""
+
+    layout: Layout
+    object: str = "???"
+    home: str = "???"
+    file: str = "???"
+    function: Function = Function()
+    line: int = 0
+
+
+class BadLine(Exception):
+    """`offset` counts lines from the first of the stretch, which is 0."""
+
+    def __init__(self, offset: int, cause: str) -> None:
+        self.offset, self.cause = offset, cause
+
+
+class _Parsed(NamedTuple):
+    stretch: Stretch
+    used: Names
+    defined: Names
+    after: Context
+
+
+_kept: dict[tuple[str, Context], _Parsed] = {}
+
+
+def parse(text: str, context: Context, names: Names) -> tuple[Stretch, Context]:
+    """Also adds to `names` those that the text defines."""
+    parsed = _kept.get((text, context))
+    if not parsed or not parsed.used.items() <= names.items():
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        parsed = _kept[text, context] = _parse(text, context, names)
+    names.update(parsed.defined)
+    return parsed.stretch, parsed.after
+
+
+def number(word: str) -> int:
+    return int(word, 16) if "x" in word else 0 if word == "." else int(word)
+
+
+def _parse(text: str, context: Context, names: Names) -> _Parsed:
+    layout, object, home, file, function, line = context
+    used: Names = {}
+    defined: Names = {}
+    stretch = Stretch(function)
+    target: dict[str, str] = {}  # of the next call
+    count: int | None = None  # of the call whose cost comes next
+    line_at = layout.positions.index("line") if "line" in layout.positions else None
+
+    def name(kind: str, value: str) -> str:
+        if not (value.startswith("(") and value[1:2].isdigit()):
+            return value
+        alias, _, spelled = value.partition(")")
+        key = f"{kind}{alias})"
+        if spelled:
+            defined[key] = spelled.lstrip()
+        elif key not in defined:
+            used[key] = names[key]
+        return defined[key] if key in defined else used[key]
+
+    offset = 0
+    try:
+        for offset, row in enumerate(map(str.strip, text.split("\n"))):  # noqa: B007
+            if not row or row[0] == "#":
+                continue
+            if row[0] in _POSITION_STARTS:
+                words = row.split()
+                last, line = line, 0 if line_at is None else _position(words[line_at], line)
+                costs = _costs(words[len(layout.positions) :], layout)
+                if count is not None:
+                    callee = Function(target["cfn"], target.pop("cfi", file), target.pop("cob", object))
+                    accumulate(stretch.calls, (callee, (file, line)), (count, *costs))
+                    # Callgrind does not count on from a call that began in an earlier part.
+                    line, count = line if count else last, None
+                elif any(costs):
+                    accumulate(stretch.own, (file, line), costs)
+                continue
+            key, _, value = row.partition("=")
+            value = name(_KINDS[key], value.lstrip()) if key in _KINDS else value
+            if count is not None:
+                break
+            match key:
+                case "fn":
+                    file = home
+                    stretch.function = function = Function(value, home if layout.has_homes else "???", object)
+                case "ob":
+                    object = value
+                case "fl":
+                    home = file = value
+                case "fi" | "fe":
+                    file = value
+                case "cob" | "cfi" | "cfl" | "cfn":
+                    target[key.replace("cfl", "cfi")] = value
+                case "calls":
+                    count = number(value.split()[0])
+                case "jump" | "jcnd" | "jfi" | "jfn":
+                    pass  # A jump has no cost, and the line after it only moves the position.
+                case _:
+                    raise ValueError
+    except KeyError as error:
+        missing = "the function that it calls" if error.args == ("cfn",) else f"the name {error.args[0][2:]}"
+        raise BadLine(offset, f"no earlier line gives {missing}") from None
+    except (IndexError, ValueError):
+        raise BadLine(offset, f"{row[:40]!r} is neither a name, a call nor a line of costs") from None
+    if count is not None:
+        raise BadLine(offset, "a call has no line of costs")
+    stretch.total = column_sums(list(stretch.own.values()))
+    return _Parsed(stretch, used, defined, Context(layout, object, home, file, function, line))
+
+
+def _position(word: str, last: int) -> int:
+    return last if word == "*" else last + number(word) if word[0] in "+-" else number(word)
+
+
+def _costs(words: list[str], layout: Layout) -> Costs:
+    if len(words) > layout.events:
+        raise ValueError
+    costs = (*map(number, words), *[0] * (layout.events - len(words)))
+    if not layout.derived:
+        return costs
+    return (*costs, *(sum(a * b for a, b in zip(costs, it, strict=True)) for it in layout.derived))

@@ -1,0 +1,65 @@
+"""What `underglass trace --json` writes, as its records or as a profile of time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from underglass.reports.call_graph import CostRun, Function, Stretch
+from underglass.reports.profile import accumulate
+from underglass.reports.readers.files import DamagedFile, json_lines, members
+
+_VERSION = 1
+_NOWHERE = ("???", 0)
+_PROGRAM = Function("(program)")
+_Callees = dict[Function, tuple[int, ...]]  # how often each was called, and for how many nanoseconds
+
+
+def trace_records(path: str, file: TextIO) -> Iterator[tuple[int, Any]]:
+    """Each but the header, with the number of its line."""
+    for line, record in json_lines(path, file):
+        with members(path, line):
+            is_header = record["type"] == "trace"
+            if is_header and record["version"] != _VERSION:
+                raise DamagedFile(path, line, f"version {record['version']} of the format is not known")
+        if not is_header:
+            yield line, record
+
+
+def call_name(record: Any) -> str:
+    return f"{record['name']}{'@SYS' * (record['type'] == 'syscall')}"
+
+
+def read_trace(path: str, file: TextIO) -> list[CostRun]:
+    """The one event is "ns". A call that did not return lasts as long as the calls inside it."""
+    stretches: dict[Function, Stretch] = {}
+    # A call is written when it ends, so its callees have come before it, one level deeper.
+    ended: defaultdict[object, dict[int, _Callees]] = defaultdict(dict)
+
+    def add(function: Function, own: int, callees: _Callees) -> None:
+        stretch = stretches.get(function) or stretches.setdefault(function, Stretch(function))
+        accumulate(stretch.own, _NOWHERE, (own,))
+        stretch.total = stretch.own[_NOWHERE]
+        for callee, figures in callees.items():
+            accumulate(stretch.calls, (callee, _NOWHERE), figures)
+
+    for line, record in trace_records(path, file):
+        with members(path, line):
+            if record["type"] == "total":
+                function, time = Function(str(record["name"])), round(record["seconds"] * 1e9)
+                add(function, time, {})
+                add(_PROGRAM, 0, {function: (int(record["calls"]), time)})
+            elif record["type"] in ("call", "syscall"):
+                function, depth, levels = (
+                    Function(call_name(record)),
+                    int(record["depth"]),
+                    ended[record["tid"]],
+                )
+                callees = levels.pop(depth + 1, {})
+                inside = sum(time for _, time in callees.values())
+                time = max(round(float(record.get("duration", 0)) * 1e9), inside)
+                add(function, time - inside, callees)
+                accumulate(levels.setdefault(depth, {}), function, (1, time))
+    for levels in ended.values():
+        for callees in levels.values():
+            add(_PROGRAM, 0, callees)
+    return [CostRun("trace", "", ("ns",), list(stretches.values()))]
