@@ -5,7 +5,7 @@
 
 #include "heap_internal.h"
 
-#define EXTENT_CLASSES 104
+#define EXTENT_CLASSES 184
 #define GROWTH (4ull << 20)
 #define MOST_WAITING (64ull << 20)
 #define LEAST_PROTECTED (1ull << 20) /* to protect smaller ones could use up the process's mappings */

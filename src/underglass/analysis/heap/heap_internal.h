@@ -12,7 +12,7 @@
 #define GRANULE (1ull << 16)
 #define LEAST_ALIGNMENT 16
 #define LARGEST_SLOT (32u << 10)
-#define CLASSES 44
+#define CLASSES 72
 #define CACHED 64
 #define SPANS ((struct span *)UG_SPAN_ZONE)
 
@@ -120,18 +120,18 @@ static inline struct ug_heap_block block_at(const struct site *site)
                                   .is_live = record->state == LIVE};
 }
 
-/* Sizes from 1: in steps of 1 up to 16, and then four to each doubling. */
+/* Sizes from 1: in steps of 1 up to 16, and then eight to each doubling. */
 static inline unsigned class_of(uint64_t units)
 {
     if (units <= 16)
         return units - 1;
-    unsigned shift = 61 - __builtin_clzll(units - 1);
-    return 4 * shift + 4 + ((units - 1) >> shift);
+    unsigned shift = 60 - __builtin_clzll(units - 1);
+    return 8 * shift + ((units - 1) >> shift);
 }
 
 static inline uint64_t units_of(unsigned class)
 {
-    return class < 16 ? class + 1 : (5ull + class % 4) << (class / 4 - 2);
+    return class < 16 ? class + 1 : (9ull + class % 8) << (class / 8 - 1);
 }
 
 /* extents.c */
