@@ -22,12 +22,19 @@ _IS_NEWS: dict[str, Callable[[Leak, Leak], bool]] = {
 
 def _regions(mappings: list[proc.Mapping]) -> Iterator[LeakRegion]:
     """To read a device can hang, or have effects."""
+    # What is made read-only after start-up lies just below its file's data. A static libc has pointers there.
+    sealed = {
+        one.start
+        for one, above in pairwise(mappings)
+        if one.inode and (one.inode, one.end) == (above.inode, above.start)
+        if (one.permissions, above.permissions) == ("r--p", "rw-p")
+    }
     for below, mapping in pairwise([proc.Mapping(0, 0, "", 0, 0, "", False), *mappings]):
         path, permissions = mapping.path, mapping.permissions
         is_device = path.startswith("/dev/") and not path.startswith(("/dev/zero", "/dev/shm/"))
         is_guarded = below.end == mapping.start and below.permissions == "---p" and not mapping.inode
         flags = {
-            layouts.REGION_ROOT: permissions.startswith("rw") and not is_device,
+            layouts.REGION_ROOT: (permissions.startswith("rw") or mapping.start in sealed) and not is_device,
             layouts.REGION_STACK: path == "[stack]" or is_guarded,
             layouts.REGION_FILE: bool(mapping.inode) and permissions[0] == "r" and not is_device,
             layouts.REGION_CODE: "x" in permissions,
