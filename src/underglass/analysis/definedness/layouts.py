@@ -107,3 +107,48 @@ class TransferStep(SharedStruct):
     component_start: u16
     mask: ShadowOperand  # with a stride, the lanes whose top bits count
     lane_index: ShadowOperand
+
+
+# guards.py writes these, and guards.h runs them.
+(
+    GUARD_COPY,
+    GUARD_SIGN_EXTEND,
+    GUARD_SET,  # to whether `condition` holds
+    GUARD_AND,
+    GUARD_OR,
+    GUARD_XOR,
+    GUARD_ADD,
+    GUARD_SUBTRACT,
+    GUARD_SHIFT_LEFT,
+    GUARD_SHIFT_RIGHT,
+    GUARD_TEST_BIT,
+    GUARD_LEAVE,  # for where the first branch leads its other way, if `condition` holds
+    GUARD_END,
+) = range(13)
+GUARD_CONSTANT, GUARD_MEMORY, GUARD_ADDRESS = range(16, 19)  # operands other than general registers
+GUARD_FROM_BRANCH = 17  # as a base: the address of the first branch
+
+
+class GuardStep(SharedStruct):
+    operation: u8
+    keeps_result: u8  # in `left`
+    condition: u8  # as an opcode has it
+    left: u8
+    left_size: u8
+    right: u8
+    right_size: u8
+    base: u8
+    index: u8
+    shift: u8
+    unused: u16
+    unused_too: u32
+    displacement: i64
+    constant: i64
+
+
+class Guard(SharedStruct):
+    """One way on from a branch. Its steps follow, up to GUARD_END."""
+
+    size: u32  # with them
+    is_taken: u32
+    distance: i64  # from the branch to where this way starts

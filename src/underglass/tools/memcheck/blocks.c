@@ -18,11 +18,21 @@ static void guard(const struct ug_heap_block *block)
     set_shadow(block->address + block->size, block->redzone, UG_UNADDRESSABLE);
 }
 
+/* From `start` to its end. */
+static void blame(const struct ug_heap_block *block, uint64_t start)
+{
+    uint32_t origin =
+        block->family >= UG_FAMILY_CUSTOM ? block->stack << UG_ORIGIN_SHIFT | UG_ORIGIN_HEAP : 0;
+    set_origin(start, block->address + block->size - start, origin);
+}
+
 void ug_on_heap_allocate(struct ug_guest *guest, const struct ug_heap_block *block)
 {
     (void)guest;
     if (block->family >= UG_FAMILY_CUSTOM)
         guard(block);
+    if (tracks_origins())
+        blame(block, block->address);
     set_shadow(block->address, block->size, block->is_zeroed ? 0 : UG_UNDEFINED);
 }
 
@@ -34,8 +44,9 @@ void ug_on_heap_release(struct ug_guest *guest, const struct ug_heap_block *bloc
 
 void ug_on_heap_move(struct ug_guest *guest, const struct ug_heap_block *from, const struct ug_heap_block *to)
 {
-    (void)guest;
-    memcpy(ug_shadow(to->address), ug_shadow(from->address), from->size < to->size ? from->size : to->size);
+    uint64_t size = from->size < to->size ? from->size : to->size;
+    copy_origins(guest, to->address, from->address, size);
+    memcpy(ug_shadow(to->address), ug_shadow(from->address), size);
 }
 
 void ug_on_heap_resize(struct ug_guest *guest, const struct ug_heap_block *from,
@@ -45,10 +56,12 @@ void ug_on_heap_resize(struct ug_guest *guest, const struct ug_heap_block *from,
     uint64_t old_end = from->address + from->size, end = to->address + to->size;
     if (to->address > from->address)
         set_shadow(from->address, to->address - from->address, UG_UNADDRESSABLE);
-    if (end > old_end)
+    if (end > old_end) {
         set_shadow(old_end, end - old_end, UG_UNDEFINED);
-    else
+        blame(to, old_end);
+    } else {
         set_shadow(end, old_end - end, UG_UNADDRESSABLE);
+    }
     if (to->family == UG_FAMILY_CUSTOM)
         guard(to);
 }
@@ -75,4 +88,19 @@ void ug_on_heap_return(struct ug_guest *guest)
 bool ug_is_valid_word(uint64_t address)
 {
     return !ug_has_shadow(address) || !*(const loose_word *)ug_shadow(address);
+}
+
+/* getenv. Unless it is told otherwise, CPython carves its objects from arenas, where no error would show. */
+UG_WRAPPER(choose_allocator)
+{
+    static const char wanted[] = "PYTHONMALLOC", answer[] = "malloc";
+    char name[sizeof wanted];
+    bool is_same =
+        ug_memcheck_settings.answers_python && ug_peek(name, call->arguments[0], sizeof name) == sizeof name;
+    for (size_t index = 0; is_same && index < sizeof name; index++)
+        is_same = name[index] == wanted[index];
+    if (is_same) {
+        ug_return(guest, (uint64_t)answer);
+        returned(guest);
+    }
 }

@@ -10,7 +10,7 @@ from struct import Struct
 from underglass import Access, GuestBlock, GuestInstruction, Probe, Tool
 from underglass.analysis.definedness.facts import FRAME_POINTER, STACK_POINTER, Facts, facts_of
 from underglass.tools.memcheck import probes
-from underglass.tools.memcheck.layouts import CAREFUL, RED_ZONE
+from underglass.tools.memcheck.layouts import FAST, GUARDING, RED_ZONE
 from underglass.tools.memcheck.probes import Runs
 from underglass.tools.memcheck.strings import StringFunctions
 
@@ -94,15 +94,27 @@ class _Address:
 
 
 class Checker:
-    def __init__(self, tool: Tool) -> None:
+    def __init__(self, tool: Tool, tracks_origins: bool) -> None:
+        self._tracks_origins = tracks_origins
         self._strings = StringFunctions(tool)
 
     def check(self, block: GuestBlock) -> None:
         self._strings.instrument(block)
-        if block.variant == CAREFUL:
-            _check_carefully(block, self._strings.may_read_ahead(block))
-        else:
+        if block.variant == FAST:
             _check_quickly(block)
+        else:
+            _check_carefully(block, self._strings.may_read_ahead(block))
+        if self._tracks_origins:
+            _blame_frames(block)
+
+
+def _blame_frames(block: GuestBlock) -> None:
+    for instruction in block.instructions:
+        move = facts_of(instruction.form).stack_move or 0
+        if instruction.kind.endswith("call"):
+            instruction.before("blame_callee")
+        elif move < 0 and not instruction.accesses:
+            instruction.before("blame_frame", data=_pack_run(move, -move))
 
 
 def _check_quickly(block: GuestBlock) -> None:
@@ -212,7 +224,7 @@ def _after_computed_move(instructions: list[GuestInstruction], index: int) -> No
     ):
         instruction.after("switch_stacks")
     else:
-        instruction.after("restore_stack_pointer")
+        instruction.after("restore_stack_pointer", data=bytes((instructions[-1].kind == "indirect jump",)))
 
 
 def _repeat(instruction: GuestInstruction) -> bool:
@@ -228,18 +240,24 @@ def _repeat(instruction: GuestInstruction) -> bool:
 def _check_carefully(block: GuestBlock, is_lenient: bool) -> None:
     """`is_lenient` is for libc's own vector code, which reads past the ends of strings and ignores that."""
     from underglass.analysis.definedness.compiler import program
+    from underglass.analysis.definedness.guards import guards
 
     instructions = block.instructions
     for index, instruction in enumerate(instructions):
         fact, accesses = facts_of(instruction.form), instruction.accesses
         if instruction.kind == "repeated" and _repeat(instruction):
             break
+        if block.variant == GUARDING and instruction.kind == "branch":
+            instruction.before("join_ways")
         if fact.uses_red_zone or fact.sets_frame_pointer:
             instruction.before(probes.use_red_zone())
         helper = "lenient_step" if is_lenient and fact.has_vectors else "step"
         registers = fact.read | fact.written
         data = program(instruction.code if any(it.relative for it in accesses) else instruction.form)
-        if len(accesses) > 1 or not fact.is_regular:
+        link_address = instruction.address - block.address + block.link_address
+        if instruction.kind == "branch" and block.module and (ways := guards(block.module, link_address)):
+            instruction.before(probes.step(registers, 0, "guarded_branch"), "taken", data=ways + data)
+        elif len(accesses) > 1 or not fact.is_regular:
             instruction.before(helper, data=data)
         elif accesses:
             instruction.before(probes.step(registers, accesses[0].size, helper), accesses[0], data=data)

@@ -1,5 +1,9 @@
 """What memcheck's helpers, its probes and its Python share."""
 
+from ctypes import c_uint32, c_uint64
+from typing import Annotated
+
+from underglass.analysis.definedness import layouts as _definedness
 from underglass.layout import SharedStruct, i32, u32, u64
 
 # A byte of shadow has a 1 for each undefined bit, so 0 lets the fast variant of a block go on. One pattern
@@ -7,7 +11,18 @@ from underglass.layout import SharedStruct, i32, u32, u64
 UNDEFINED, UNADDRESSABLE = 0xFF, 0xB5
 RED_ZONE = 128  # bytes below the stack pointer that a function may use (System V x86-64 ABI, 3.2.2)
 
-FAST, CAREFUL = range(2)  # the variants of a block
+# The variants of a block. The last is careful too, and follows a branch that a guard has excused.
+FAST, CAREFUL, GUARDING = range(3)
+
+# As in analysis/errors/layouts.py.
+IGNORED_ZONE = 0x5070_0000_0000
+ORIGIN_ZONE = 0x5080_0000_0000
+
+# An origin is the id of a stack, shifted left by ORIGIN_SHIFT, and one of these. 0 is one that is not known.
+ORIGIN_HEAP, ORIGIN_STACK, ORIGIN_REQUEST = range(1, 4)
+ORIGIN_SHIFT = 2
+
+MESSAGE_NAME_BLOCK, MESSAGE_FORGET_BLOCK = range(2)
 
 (
     INVALID_READ,
@@ -23,7 +38,7 @@ FAST, CAREFUL = range(2)  # the variants of a block
     OVERLAP,
     FAULT,  # its size is the processor's error code
 ) = range(12)
-ABOUT_UNDEFINED = (
+ABOUT_UNDEFINED = (  # the first of their values is an origin
     UNDEFINED_CONDITION,
     UNDEFINED_ADDRESS,
     UNDEFINED_ARGUMENT,
@@ -43,6 +58,16 @@ STRING_NOT_ENDED = 1 << 14  # a zero does not end it
 STRING_INVERTED = 1 << 15
 
 
+class Interrupted(SharedStruct):
+    """The registers of a thread, while a signal's handler runs."""
+
+    frame: u64  # 0 if this is not in use
+    dirty: u64
+    values: Annotated[list[int], c_uint64 * 16]
+    origins: Annotated[list[int], c_uint32 * 64]
+    shadows: Annotated[list[int], c_uint64 * (_definedness.SHADOW_VECTORS // 8 + 32 * 8)]
+
+
 class Checking(SharedStruct):
     """In a thread's storage, after the heap's."""
 
@@ -52,12 +77,20 @@ class Checking(SharedStruct):
     lowest: u64  # from here up to `highest` is surely the thread's own stack
     highest: u64
     used_red_zone: u32  # so the next return must make it undefined
-    unused: u32
+    signals: u32  # how many have been kept in `interrupted`
+    origins: Annotated[list[int], c_uint32 * 64]  # of the dirty registers
+    differences: Annotated[list[int], c_uint64 * 16]  # what the last guard has found
+    doubt: u64  # the origin of what it excused
+    interrupted: Annotated[list[Interrupted], Interrupted * 4]
 
 
 class MemcheckSettings(SharedStruct):
     largest_frame: u64
     allows_partial_loads: u64
+    tracks_origins: u64
+    answers_python: u64  # when it asks which allocator to use
+    least_below_sp: u64  # accesses at these distances are not reported
+    most_below_sp: u64
 
 
 class Run(SharedStruct):

@@ -19,6 +19,12 @@ static inline struct ug_checking *checking(struct ug_guest *guest)
     return (struct ug_checking *)((char *)ug_local(guest) + UG_LOCAL_SIZE);
 }
 
+/* A mask of 1 to 8 bytes. */
+static inline uint64_t low_bytes(unsigned count)
+{
+    return ~0ull >> (64 - 8 * count);
+}
+
 /* Whether any byte of a word of shadow is unaddressable. */
 static inline bool has_hole(uint64_t shadow)
 {
@@ -31,10 +37,22 @@ static inline bool is_shadowed(uint64_t address, uint64_t size)
     return size < 1ull << 44 && ug_has_shadow(address) && ug_has_shadow(address + size - !!size);
 }
 
+static inline bool tracks_origins(void)
+{
+    return ug_unlikely(ug_memcheck_settings.tracks_origins);
+}
+
+/* origins.c. Without --track-origins these do nothing, and every origin is 0. */
+void prepare_origins(void);
+void set_origin(uint64_t address, uint64_t size, uint32_t origin);
+void copy_origins(struct ug_guest *guest, uint64_t to, uint64_t from, uint64_t size);
+uint32_t origin_at(struct ug_guest *guest, uint64_t address);
+uint32_t frame_origin(struct ug_guest *guest);
+
 /* shadow.c. A search gives an address, or NOWHERE. Memory that has no shadow counts as defined. */
 void set_shadow(uint64_t address, uint64_t size, uint8_t value);
 void set_addressable(uint64_t address, uint64_t size, uint8_t value);
-void copy_shadow(uint64_t to, uint64_t from, uint64_t size);
+void copy_shadow(struct ug_guest *guest, uint64_t to, uint64_t from, uint64_t size);
 void move_pages(uint64_t to, uint64_t from, uint64_t size);
 uint64_t first_nonzero(uint64_t address, uint64_t size);
 uint64_t first_unaddressable(struct ug_guest *guest, uint64_t address, uint64_t size);
@@ -54,13 +72,30 @@ static inline bool is_below_stack(struct ug_guest *guest, uint64_t address)
            (!state->suspended_sp || address < state->suspended_sp - UG_RED_ZONE);
 }
 
-/* steps.c */
+/* registers.c */
 void define_registers(struct ug_guest *guest, uint64_t registers);
 /* Reports a general register whose low bytes are not defined. */
 void check_register(struct ug_guest *guest, unsigned number, unsigned size, uint64_t kind, const char *name);
 
-/* events.c */
-void report(struct ug_guest *guest, uint64_t kind, uint64_t address, uint64_t size, const char *name);
+/* reporting.c */
+void report_invalid(struct ug_guest *guest, uint64_t kind, uint64_t address, uint64_t size, const char *name);
+void report_undefined(struct ug_guest *guest, uint64_t kind, uint64_t address, uint64_t size,
+                      const char *name, uint32_t origin);
 void report_overlap(struct ug_guest *guest, uint64_t to, uint64_t from, uint64_t size);
+/* Reports the first byte that may not be touched, or else if `is_read` the first that is undefined, and gives
+ * its address or 0. `kind` is the one for undefined bytes; that for the others is the next. */
+uint64_t check_range(struct ug_guest *guest, uint64_t kind, uint64_t address, uint64_t size, bool is_read,
+                     const char *name);
+/* As first_unaddressable, but it finds memory that is not mapped too. */
+uint64_t first_out_of_reach(struct ug_guest *guest, uint64_t address, uint64_t size);
+uint64_t ug_ignore_range(struct ug_guest *guest, uint64_t address, uint64_t size, uint64_t is_ignored);
+extern uint32_t ignored_lock;
+
+/* requests.c */
+void serve(struct ug_guest *guest, uint64_t number, uint64_t words);
+
+/* signals.c */
+void enter_handler(struct ug_guest *guest, uint64_t frame, uint64_t size);
+void leave_handler(struct ug_guest *guest, uint64_t frame);
 
 #pragma GCC visibility pop

@@ -62,17 +62,23 @@ UG_HELPER(move_in_stack)
     uint64_t old = checking(guest)->old_sp - UG_RED_ZONE, new = guest->registers[UG_RSP] - UG_RED_ZONE;
     poison(old < new ? old : new, old < new ? new : old);
     checking(guest)->used_red_zone |= old < new;
-    if (old - new <= ug_memcheck_settings.largest_frame)
+    if (old - new <= ug_memcheck_settings.largest_frame) {
         note_depth(checking(guest), checking(guest)->old_sp, guest->registers[UG_RSP]);
+        set_origin(guest->registers[UG_RSP], old - new, frame_origin(guest));
+    }
 }
 
-/* From a register, as longjmp and the end of a variable-length array do. */
+/* From a register, as at the end of a variable-length array. The data say whether a computed jump follows, as
+ * in longjmp, which leaves nothing in the red zone. */
 UG_HELPER(restore_stack_pointer)
 {
     const struct ug_checking *state = checking(guest);
-    if (is_own_stack(state, state->old_sp) && is_own_stack(state, guest->registers[UG_RSP]) &&
-        !state->suspended_sp)
-        ug_helper_move_in_stack(guest, site, input);
+    uint64_t new = guest->registers[UG_RSP];
+    if (!is_own_stack(state, state->old_sp) || !is_own_stack(state, new) || state->suspended_sp)
+        return;
+    ug_helper_move_in_stack(guest, site, input);
+    if (*(const bool *)ug_site_data(site) && new > state->old_sp)
+        poison(new - UG_RED_ZONE, new);
 }
 
 /* This may be a switch to a coroutine whose stack lies in one of our frames. Since the frames between may

@@ -1,75 +1,18 @@
-/* The helpers for what the probes cannot decide. */
+/* The helpers of the careful variant, which follow each bit through an instruction. */
+#include "guards.h"
 #include "memcheck.h"
 #include "propagate.h"
-
-struct ug_memcheck_settings ug_memcheck_settings;
 
 struct step {
     struct ug_stepper stepper;
     struct ug_guest *guest;
     bool is_lenient;
+    bool is_taken;
+    bool has_joined;               /* it is an excused branch, and goes straight to where its ways meet */
+    const struct ug_guard *guards; /* of a branch, or NULL */
+    uint32_t origin;               /* of what is undefined in its result */
+    uint32_t address_origin;
 };
-
-void define_registers(struct ug_guest *guest, uint64_t registers)
-{
-    uint8_t *shadow = ug_shadow_registers(guest);
-    registers &= checking(guest)->dirty;
-    checking(guest)->dirty &= ~registers;
-    for (; registers; registers &= registers - 1) {
-        unsigned bit = __builtin_ctzll(registers);
-        if (bit <= UG_DIRTY_FLAGS)
-            ((uint64_t *)shadow)[bit] = 0;
-        else if (bit == UG_DIRTY_X87)
-            memset(shadow + UG_SHADOW_X87_CODES, 0, UG_SHADOW_OPMASKS - UG_SHADOW_X87_CODES);
-        else if (bit < UG_DIRTY_VECTORS)
-            ((uint64_t *)(shadow + UG_SHADOW_OPMASKS))[bit - UG_DIRTY_OPMASKS] = 0;
-        else
-            for (unsigned word = 0; word < 8; word++)
-                ((volatile uint64_t *)(shadow + UG_SHADOW_VECTORS))[8 * (bit - UG_DIRTY_VECTORS) + word] = 0;
-    }
-}
-_Static_assert(UG_SHADOW_FLAGS == 8 * UG_DIRTY_FLAGS, "the flags follow the general registers");
-
-void check_register(struct ug_guest *guest, unsigned number, unsigned size, uint64_t kind, const char *name)
-{
-    if (ug_likely(!(((uint64_t *)ug_shadow_registers(guest))[number] & ug_ones(size))))
-        return;
-    report(guest, kind, 0, size, name);
-    define_registers(guest, 1ull << number);
-}
-
-/* The data are the registers that the block reads, and those that it only overwrites. */
-UG_HELPER(dirty_block)
-{
-    const loose_word *masks = ug_site_data(site);
-    if (checking(guest)->dirty & masks[0])
-        ug_jump(guest, site->address, UG_CAREFUL);
-    else
-        define_registers(guest, masks[1]);
-}
-
-/* Defined values are about to be stored where there were none. The data are Runs. */
-UG_HELPER(first_store)
-{
-    const struct ug_run *run = ug_site_data(site), *end = run + site->size / sizeof *run;
-    for (; run < end; run++) {
-        uint64_t address = input + run->start;
-        if (ug_unlikely(is_below_stack(guest, address)))
-            return ug_jump(guest, site->address, UG_CAREFUL);
-        uint8_t *shadow = ug_shadow(address);
-        for (unsigned left = run->size; left; left -= left < 8 ? left : 8, shadow += 8) {
-            if (ug_unlikely(has_hole(*(loose_word *)shadow & ug_ones(left < 8 ? left : 8))))
-                return ug_jump(guest, site->address, UG_CAREFUL);
-            if (left >= 8)
-                *(loose_word *)shadow = 0;
-            else if (left == 4)
-                __builtin_memset(shadow, 0, 4);
-            else
-                for (unsigned byte = 0; byte < left; byte++)
-                    ((volatile uint8_t *)shadow)[byte] = 0;
-        }
-    }
-}
 
 /* A bit for each byte that may not be touched. */
 static uint64_t holes_in(struct ug_guest *guest, uint64_t address, size_t size)
@@ -114,15 +57,15 @@ UG_APART void load_with_holes(const struct step *step, uint64_t address, size_t 
         if (holes >> byte & 1)
             to[byte] = is_excused ? UG_UNDEFINED : 0;
     if (holes && !is_excused) {
-        report(step->guest, UG_INVALID_READ, address, size, NULL);
+        report_invalid(step->guest, UG_INVALID_READ, address, size, NULL);
         memset(to, 0, size);
     }
 }
 
 UG_INLINE bool ug_load_shadow(const struct ug_stepper *stepper, uint64_t address, size_t size, void *to)
 {
-    const struct step *step = (const struct step *)stepper;
-    uint64_t unused;
+    struct step *step = (struct step *)stepper;
+    uint64_t unused, undefined;
     if (ug_unlikely(!is_shadowed(address, size))) {
         memset(to, 0, size);
         return false;
@@ -130,6 +73,8 @@ UG_INLINE bool ug_load_shadow(const struct ug_stepper *stepper, uint64_t address
     copy_bytes(to, ug_shadow(address), size);
     if (ug_unlikely(!is_plainly_addressable(step->guest, address, size)))
         load_with_holes(step, address, size, to);
+    if (tracks_origins() && (undefined = first_nonzero(address, size)) != NOWHERE)
+        step->origin = origin_at(step->guest, undefined);
     return ug_peek_word(&unused, address & -8) && ug_peek_word(&unused, (address + size - 1) & -8);
 }
 
@@ -137,7 +82,7 @@ UG_APART void store_bytewise(struct ug_guest *guest, uint64_t address, size_t si
 {
     uint64_t holes = holes_in(guest, address, size);
     if (holes)
-        report(guest, UG_INVALID_WRITE, address, size, NULL);
+        report_invalid(guest, UG_INVALID_WRITE, address, size, NULL);
     for (size_t byte = 0; byte < size; byte++)
         if (!(holes >> byte & 1))
             ug_shadow(address)[byte] = from[byte] == UG_UNADDRESSABLE ? UG_UNADDRESSABLE - 1 : from[byte];
@@ -162,78 +107,108 @@ UG_INLINE void ug_store_shadow(const struct ug_stepper *stepper, uint64_t addres
         copy_bytes(ug_shadow(address), from, size);
     else
         store_bytewise(guest, address, size, from);
+    for (size_t byte = 0; tracks_origins() && byte < size; byte++)
+        if (((const uint8_t *)from)[byte]) {
+            set_origin(address + byte, 1, ((const struct step *)stepper)->origin);
+            byte += ~(address + byte) % 4;
+        }
+}
+
+static bool ug_try_load(const struct ug_stepper *stepper, uint64_t address, size_t size, struct ug_bits *bits)
+{
+    *bits = (struct ug_bits){0, 0};
+    if (!is_shadowed(address, size) || holes_in(((const struct step *)stepper)->guest, address, size))
+        return false;
+    copy_bytes(&bits->undefined, ug_shadow(address), size);
+    return ug_peek(&bits->value, address, size) == size;
+}
+
+static void give_origin(struct ug_checking *state, uint64_t registers, uint32_t origin)
+{
+    for (; registers; registers &= registers - 1)
+        state->origins[__builtin_ctzll(registers)] = origin;
+}
+
+/* Where the two ways from an excused branch meet, what only one of them has computed is undefined. */
+UG_HELPER(join_ways)
+{
+    struct ug_checking *state = checking(guest);
+    for (unsigned number = 0; number < 16; number++)
+        if (state->differences[number] && number != UG_RSP) {
+            if (!(state->dirty >> number & 1))
+                state->origins[number] = state->doubt;
+            ((uint64_t *)ug_shadow_registers(guest))[number] |= state->differences[number];
+            state->dirty |= 1ull << number;
+        }
 }
 
 static void ug_report_condition(const struct ug_stepper *stepper)
 {
-    report(((const struct step *)stepper)->guest, UG_UNDEFINED_CONDITION, 0, 0, NULL);
+    const struct step *step = (const struct step *)stepper;
+    struct ug_guest *guest = step->guest;
+    for (const struct ug_guard *guard = step->guards; guard && guard->size; guard = ug_next_guard(guard))
+        if (ug_try_guard(stepper, guard, checking(guest)->differences)) {
+            checking(guest)->doubt = step->origin;
+            if (guard->is_taken == step->is_taken)
+                ug_jump(guest, guest->pc + guard->distance, UG_GUARDING);
+            else
+                ((struct step *)step)->has_joined = true;
+            return;
+        }
+    report_undefined(guest, UG_UNDEFINED_CONDITION, 0, 0, NULL, step->origin);
 }
 
 static void ug_report_address(const struct ug_stepper *stepper, size_t size)
 {
-    report(((const struct step *)stepper)->guest, UG_UNDEFINED_ADDRESS, 0, size, NULL);
+    const struct step *step = (const struct step *)stepper;
+    uint32_t origin = step->address_origin ? step->address_origin : step->origin;
+    report_undefined(step->guest, UG_UNDEFINED_ADDRESS, 0, size, NULL, origin);
 }
 
-static void take_step(struct ug_guest *guest, const struct ug_site *site, bool is_lenient)
+static uint32_t origin_among(const struct ug_checking *state, uint64_t registers)
 {
-    struct step step = {
-        {(uint64_t *)ug_shadow_registers(guest), &checking(guest)->dirty, guest->registers, ug_flags(guest),
-         guest->pc, 0},
-        guest,
-        is_lenient,
-    };
-    ug_propagate(&step.stepper, ug_site_data(site));
+    return (registers &= state->dirty) ? state->origins[__builtin_ctzll(registers)] : 0;
+}
+
+static void take_step(struct ug_guest *guest, struct step *step, const struct ug_shadow_program *program)
+{
+    struct ug_checking *state = checking(guest);
+    step->stepper = (struct ug_stepper){(uint64_t *)ug_shadow_registers(guest),
+                                        &state->dirty,
+                                        guest->registers,
+                                        ug_flags(guest),
+                                        guest->pc,
+                                        0};
+    step->guest = guest;
+    if (tracks_origins()) {
+        uint64_t only_read = program->touched & ~program->written & state->dirty;
+        step->origin = origin_among(state, only_read ? only_read : program->touched);
+        step->address_origin = origin_among(state, program->addressing);
+    }
+    ug_propagate(&step->stepper, program);
+    if (tracks_origins())
+        give_origin(state, program->written & state->dirty, step->origin);
 }
 
 /* The data are the instruction's program. */
 UG_HELPER(step)
 {
-    take_step(guest, site, false);
+    take_step(guest, &(struct step){.is_lenient = false}, ug_site_data(site));
 }
 
 UG_HELPER(lenient_step)
 {
-    take_step(guest, site, true);
+    take_step(guest, &(struct step){.is_lenient = true}, ug_site_data(site));
 }
 
-/* rep movs and rep stos. The data are the size of an element. */
-
-#define DIRECTION_FLAG 0x400
-
-/* Gives the number of bytes, and how far below the pointers they start. */
-static uint64_t repeated_size(struct ug_guest *guest, unsigned unit, uint64_t *before)
+/* The input is whether it is taken. In the data, its guards come before its program. */
+UG_HELPER(guarded_branch)
 {
-    check_register(guest, UG_RCX, 8, UG_UNDEFINED_CONDITION, NULL);
-    uint64_t count = guest->registers[UG_RCX], size = count >> 40 ? 0 : count * unit;
-    if (size)
-        check_register(guest, UG_RDI, 8, UG_UNDEFINED_ADDRESS, NULL);
-    *before = guest->flags & DIRECTION_FLAG ? size - unit : 0;
-    return size;
-}
-
-UG_HELPER(repeat_copy)
-{
-    unsigned unit = *(const uint8_t *)ug_site_data(site);
-    uint64_t before, size = repeated_size(guest, unit, &before);
-    uint64_t to = guest->registers[UG_RDI] - before, from = guest->registers[UG_RSI] - before;
-    if (!size)
-        return;
-    check_register(guest, UG_RSI, 8, UG_UNDEFINED_ADDRESS, NULL);
-    check_access(guest, UG_INVALID_READ, from, size, unit);
-    check_access(guest, UG_INVALID_WRITE, to, size, unit);
-    /* A copy onto what it has yet to read repeats its first bytes. */
-    uint64_t ahead = before ? from - to : to - from, period = ahead && ahead < size ? ahead : size;
-    for (uint64_t done = 0; done < size; done += period) {
-        uint64_t part = size - done < period ? size - done : period,
-                 offset = before ? size - done - part : done;
-        copy_shadow(to + offset, from + offset, part);
-    }
-}
-
-UG_HELPER(repeat_fill)
-{
-    unsigned unit = *(const uint8_t *)ug_site_data(site);
-    uint64_t before, size = repeated_size(guest, unit, &before), to = guest->registers[UG_RDI] - before;
-    check_access(guest, UG_INVALID_WRITE, to, size, unit);
-    set_addressable(to, size, *(uint64_t *)ug_shadow_registers(guest) & ug_ones(unit) ? UG_UNDEFINED : 0);
+    struct step step = {.is_taken = input, .guards = ug_site_data(site)};
+    const struct ug_guard *last = step.guards;
+    while (last->size)
+        last = ug_next_guard(last);
+    take_step(guest, &step, (const void *)(last + 1));
+    if (step.has_joined)
+        ug_helper_join_ways(guest, site, input);
 }

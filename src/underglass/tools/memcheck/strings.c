@@ -50,7 +50,8 @@ static void decided(struct ug_guest *guest, uint64_t string, uint64_t count, uns
         if (counterparts)
             other = element(counterparts, index, width);
         if (undefined && (counterparts || !((value ^ other) & ~undefined) || !(value & ~undefined)))
-            return report(guest, UG_UNDEFINED_CONDITION, 0, 0, NULL);
+            return report_undefined(guest, UG_UNDEFINED_CONDITION, 0, 0, NULL,
+                                    origin_at(guest, first_nonzero(string + index * width, width)));
     }
 }
 
@@ -198,7 +199,7 @@ static void copy(struct ug_guest *guest, uint64_t to, uint64_t from, uint64_t si
         if (!is_read)
             check_access(guest, UG_INVALID_READ, from, room, width);
         check_access(guest, UG_INVALID_WRITE, to, room, width);
-        copy_shadow(to, from, room);
+        copy_shadow(guest, to, from, room);
     }
     move_data(to, from, size);
 }
@@ -247,6 +248,8 @@ UG_WRAPPER(fill)
     begin(guest, count != 0, 4);
     uint32_t undefined = element((uint64_t)ug_shadow_registers(guest) + 8 * UG_RSI, 0, WIDTH);
     fill(guest, to, count, WIDTH, call->arguments[1], undefined ? UG_UNDEFINED : 0);
+    if (undefined)
+        set_origin(to, count * WIDTH, checking(guest)->origins[UG_RSI]);
     end(guest, to);
 }
 
@@ -279,20 +282,43 @@ UG_WRAPPER(span)
     end(guest, !IS(GIVES_END) ? index : string[index] ? (uint64_t)string + index : 0);
 }
 
-/* These two only check the first bytes. libc's own function does the work, which is long to do well. */
-
 UG_WRAPPER(find_string)
 {
     begin(guest, 3, 0);
-    if (length_of(guest, call->arguments[1], UNLIMITED, 1))
-        length_of(guest, call->arguments[0], 1, 1);
-    guest->acting = 0;
+    uint64_t string = call->arguments[0], wanted = call->arguments[1], at = string;
+    uint64_t length = length_of(guest, wanted, UNLIMITED, 1), reached = string;
+    for (uint64_t same = 0; same < length; at += same < length) {
+        at += find(at, UNLIMITED, 1, element(wanted, 0, 1), 0);
+        same = mismatch(at, wanted, length, 1, true);
+        if (reached < at + up_to_and_with(same, length))
+            reached = at + up_to_and_with(same, length);
+        if (same < length && !element(at, same, 1)) {
+            at = 0;
+            break;
+        }
+    }
+    decided(guest, string, reached - string, 1, 0, string);
+    end(guest, at);
 }
 
+/* In each locale these are the same letter. I and i are not, in Turkish. */
+static uint32_t folded(uint32_t letter)
+{
+    return letter - 'A' <= 'Z' - 'A' && letter != 'I' ? letter - 'A' + 'a' : letter;
+}
+
+/* It checks what any locale would read. If the answer depends on the locale, libc's own function gives it. */
 UG_WRAPPER(compare_without_case)
 {
     begin(guest, LIMIT(2) ? 3 : 0, IS(BOUNDED) << 2);
-    length_of(guest, call->arguments[0], LIMIT(2) != 0, 1);
-    length_of(guest, call->arguments[1], LIMIT(2) != 0, 1);
+    uint64_t left = call->arguments[0], right = call->arguments[1], limit = LIMIT(2), index = 0;
+    uint32_t a = 0, b = 0;
+    while (index < limit && (a = folded(element(left, index, 1))) == (b = folded(element(right, index, 1))) &&
+           a)
+        index++;
+    decided(guest, left, up_to_and_with(index, limit), 1, 0, right);
+    decided(guest, right, up_to_and_with(index, limit), 1, 0, left);
+    if (a == b || (a != 'I' && b != 'I' && (a | b) < 0x80))
+        return end(guest, a - b);
     guest->acting = 0;
 }

@@ -75,6 +75,7 @@ class StringFunctions:
                 for width, name in zip((1, 4), names, strict=True):
                     if name:
                         self._wrappers.replace(name, helper, tag=how | width)
+        self._wrappers.replace("getenv", "choose_allocator")  # see blocks.c
 
     def _has_libc(self, block: GuestBlock) -> bool:
         if (file := block.module) and file not in self._is_libc:

@@ -1,5 +1,6 @@
 """memcheck, as a Tool."""
 
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from underglass.analysis.heap.heap import Heap
 from underglass.analysis.leaks.leaks import Leaks
 from underglass.tools.memcheck import layouts
 from underglass.tools.memcheck._image import IMAGE
+from underglass.tools.memcheck.labels import Labels
 from underglass.tools.memcheck.layouts import Checking, MemcheckSettings
 from underglass.tools.memcheck.options import Settings
 
@@ -30,6 +32,7 @@ class Memcheck(Tool):
     name = "memcheck"
     title = "Memcheck, a memory error detector"
     image = IMAGE
+    suppressions = (os.path.join(os.path.dirname(__file__), "default.supp"),)
     shadow = True
     counts = False
     local_size = Heap.local_size + Checking.SIZE
@@ -43,17 +46,18 @@ class Memcheck(Tool):
         self._settings = options if isinstance(options, Settings) else _parsed(options)
         self._heap = Heap(self._settings, friendly)
         self._leaks = Leaks(self._heap, self._settings)
+        self._labels: dict[GuestProcess, Labels] = {}
         self._heap.errors.kinds |= dict.fromkeys(range(layouts.FAULT + 1), self._finding)
 
     @property
     def cache_key(self) -> object:
-        return self._heap.cache_key
+        return self._heap.cache_key, self._settings.track_origins
 
     @cached_property
     def _check(self) -> "Callable[[GuestBlock], None]":
         from underglass.tools.memcheck.checks import Checker
 
-        return Checker(self).check
+        return Checker(self, self._settings.track_origins).check
 
     def instrument(self, block: "GuestBlock") -> None:
         self._leaks.instrument(block)
@@ -63,14 +67,34 @@ class Memcheck(Tool):
     def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
         self._heap.start(process, parent)
         self._leaks.start(process, parent)
+        self._labels[process] = self._labels[parent].copy() if parent else Labels()
+        if not parent:
+            self._configure(process)
+
+    def _configure(self, process: "GuestProcess") -> None:
         settings, core = self._settings, process.report.log.options
-        shared = MemcheckSettings(core.max_stackframe, settings.partial_loads_ok)
+        settings.settle(core)
+        with open(f"/proc/{process.pid}/environ", "rb") as file:
+            has_chosen = b"\0PYTHONMALLOC=" in b"\0" + file.read()
+        shared = MemcheckSettings(
+            core.max_stackframe,
+            settings.partial_loads_ok,
+            settings.track_origins,
+            not has_chosen,
+            *settings.ignore_range_below_sp,
+        )
         process.write(process.symbol("ug_memcheck_settings"), bytes(shared))
+        for first, last in settings.ignore_ranges:
+            process.call("ug_ignore_range", first, last - first + 1, 1)
 
     def on_module(self, process: "GuestProcess", module: "GuestModule") -> None:
         self._heap.on_module(process, module)
 
     def on_message(self, thread: "GuestThread", first: int, second: int, third: int) -> int:
+        if first == layouts.MESSAGE_NAME_BLOCK:
+            return self._labels[thread.process].add(thread.process, second, third)
+        if first == layouts.MESSAGE_FORGET_BLOCK:
+            return not self._labels[thread.process].remove(second)
         if not self._leaks.on_message(thread, first, second, third):
             self._heap.on_message(thread, first, second, third)
         return 0
@@ -80,7 +104,7 @@ class Memcheck(Tool):
 
         if error.kind in layouts.ABOUT_UNDEFINED and not self._settings.undef_value_errors:
             return None
-        return finding(thread, error, self._heap.describe)
+        return finding(thread, error, self._heap, self._labels[thread.process])
 
     def before_exec(self, process: "GuestProcess") -> None:
         self._heap.before_exec(process)
@@ -88,6 +112,7 @@ class Memcheck(Tool):
     def finish(self, process: "GuestProcess") -> None:
         self._leaks.finish(process)
         self._heap.finish(process)
+        del self._labels[process]
         if process.status is not None:
             process.report.error_summary()
 
