@@ -1,5 +1,6 @@
 """Attaching to a busy process, and leaving it in every way."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 from tracing import PRELUDE, code_of, start_tracer, wait_until
 
 import underglass as ug
+from underglass.analysis.calls.recording import RecordedTarget
+
+FUTEX = 202  # the number of the system call
 
 # Answers each line of input once every thread has made progress, and checks its results all along.
 BUSY = (
@@ -64,6 +68,119 @@ def test_interrupt_restores_the_code(busy, tmp_path, options):
         assert answers(busy)
         assert code_of(busy.pid) == before
     assert "labs(-" in (tmp_path / "log").read_text()
+
+
+@pytest.fixture
+def spinning(compile_c, started):
+    """It calls labs for ever, and prints the address at which SIGUSR1 finds it."""
+    source = """#include <sys/prctl.h>
+        void on(int number, siginfo_t *details, void *context) {
+            dprintf(1, "%llx\\n", ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP]);
+        }
+        int main(void) {
+            prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+            sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = on, .sa_flags = SA_SIGINFO}, 0);
+            dprintf(1, "ready\\n");
+            for (volatile long n = 0;;) n = labs(n);
+        }"""
+    process = started(compile_c(PRELUDE + source, "-fno-builtin"))
+    assert process.stdout.readline() == "ready\n"
+    return process
+
+
+def wait_until_ring_is_full(process):
+    wait_until(lambda: Path(f"/proc/{process.pid}/syscall").read_text().startswith(f"{FUTEX} "))
+
+
+def test_a_signal_during_the_detach_waits_for_the_hook(spinning, monkeypatch):
+    restore, seen = RecordedTarget.restore, []
+
+    def restore_and_signal(target):
+        restore(target)
+        seen.extend((target.runtime, target.tasks[0].registers.pc))
+        spinning.send_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(RecordedTarget, "restore", restore_and_signal)
+    with ug.trace(spinning.pid, calls="labs"):
+        wait_until_ring_is_full(spinning)
+    hooks, pc_at_detach = seen
+    assert hooks.holds(pc_at_detach)
+    assert not hooks.holds(int(spinning.stdout.readline(), 16))
+
+
+@pytest.mark.parametrize("stopped_in_hook", [False, True])
+def test_a_ring_is_given_back_unless_a_hook_has_it(spinning, monkeypatch, stopped_in_hook):
+    monkeypatch.setattr("underglass.process.supervisor._DETACH_ATTEMPTS", 10 if stopped_in_hook else 1000)
+    with ug.trace(spinning.pid, calls="labs") as calls:
+        wait_until_ring_is_full(spinning)
+        if stopped_in_hook:
+            spinning.send_signal(signal.SIGSTOP)
+            wait_until(lambda: "t (tracing stop)" in Path(f"/proc/{spinning.pid}/status").read_text())
+        calls.close()
+        assert list(calls)
+    shared = re.findall(
+        r"/memfd:.*?^Rss: +(\d+)", Path(f"/proc/{spinning.pid}/smaps").read_text(), re.S | re.M
+    )
+    kibibytes = sum(map(int, shared))
+    assert kibibytes > 1000 if stopped_in_hook else kibibytes < 100
+
+
+# Each thread meets a closed page at another depth of a hook, and its handler waits for a line of input.
+ABOVE_HOOKS = (
+    PRELUDE
+    + """#include <sys/mman.h>
+    #include <sys/prctl.h>
+    enum { THREADS = 48 };
+    pthread_barrier_t parked, freed; __thread char *page; __thread int waited; _Atomic int in_hooks;
+    void park(void) { waited = 1; pthread_barrier_wait(&parked); pthread_barrier_wait(&freed); }
+    void on_fault(int number, siginfo_t *details, void *context) {
+        Dl_info module;
+        in_hooks += !dladdr((void *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP], &module);
+        if (waited) { dprintf(2, "a second fault, at %p\\n", details->si_addr); abort(); }
+        park();
+        mprotect(page, 4096, PROT_READ | PROT_WRITE);
+    }
+    char *echo(char *text, char *closed) { if (closed) mprotect(closed, 4096, PROT_NONE); return text; }
+    void *work(void *index) {
+        sigaltstack(&(stack_t){malloc(1 << 16), 0, 1 << 16}, 0);
+        char *here = alloca(16);
+        page = (char *)((long)here & -4096) - 8192;
+        *(volatile char *)alloca(here - page - 4096 - 256 - 16 * (long)index) = 0;
+        for (int lap = 0; lap < 2; lap++) {
+            if (lap && AT_CALL) mprotect(page, 4096, PROT_NONE);
+            if (strcmp(echo("text", lap && !AT_CALL ? page : 0), "text")) abort();
+        }
+        mprotect(page, 4096, PROT_READ | PROT_WRITE);
+        if (!waited) park();
+        return 0;
+    }
+    int main(void) {
+        pthread_t threads[THREADS];
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+        sigaction(SIGSEGV, &action, 0);
+        pthread_barrier_init(&parked, 0, THREADS + 1); pthread_barrier_init(&freed, 0, THREADS + 1);
+        dprintf(1, "ready\\n"); getchar();
+        for (long i = 0; i < THREADS; i++) pthread_create(&threads[i], 0, work, (void *)i);
+        pthread_barrier_wait(&parked);
+        dprintf(1, "%d\\n", in_hooks); getchar();
+        pthread_barrier_wait(&freed);
+        for (int i = 0; i < THREADS; i++) pthread_join(threads[i], 0);
+    }"""
+)
+
+
+@pytest.mark.parametrize("at_call", [0, 1])
+def test_hooks_under_handlers_go_on_after_the_detach(compile_c, started, at_call):
+    process = started(compile_c(ABOVE_HOOKS, f"-g -O0 -pthread -Wl,-z,now -DAT_CALL={at_call}"))
+    assert process.stdout.readline() == "ready\n"
+    with ug.trace(process.pid, functions="echo") as calls:
+        print(file=process.stdin, flush=True)
+        assert int(process.stdout.readline()) > 0
+        calls.close()
+        assert sum(call.result == "text" for call in calls) >= 48
+    print(file=process.stdin, flush=True)
+    assert process.wait(60) == 0
 
 
 @pytest.mark.parametrize("options", [(), ("-x", "tiny"), ("-S",)])

@@ -17,7 +17,8 @@ _DEEPEST_HOOK = 4096  # bytes of stack
 
 class LiveTarget(PatchedTarget):
     def place_at(self, pc: int) -> Place | None:
-        return next((each.places[pc] for each in self.patchers.values() if pc in each.places), None)
+        patchers = self._retired if self._retired and self._arena.holds(pc) else self.patchers.values()
+        return next((each.places[pc] for each in patchers if pc in each.places), None)
 
     def place_for_signal(self, task: Task, arriving: Signal) -> None:
         followed = set()  # the program may be in an endless loop of jumps

@@ -59,6 +59,7 @@ class PatchedTarget(Target):
         self.library = library
         self.loader = Loader(library, self.auxiliary_vector)
         self.patchers: dict[Module, Patcher] = {}
+        self._retired: tuple[Patcher, ...] = ()  # during a detach, threads may still be in their trampolines
         self.is_ready = False  # the start-up libraries are loaded and relocated
         self._loading = False
         self._arena = Arena(self)
@@ -118,15 +119,18 @@ class PatchedTarget(Target):
         for patcher in self.patchers.values():
             self.move_threads(patcher.entry_for_hole)
             patcher.restore(self.memory.write)
-        self.patchers = {}
-        self._undo_log.clear()
+        self._retire_patchers()
         self._traps.withdraw()
 
     def leave_patches(self) -> None:
         """In place of `restore`: they are meant to stay, so no later controller undoes them."""
+        self._retire_patchers()
+        super().restore()
+
+    def _retire_patchers(self) -> None:
+        self._retired += tuple(self.patchers.values())
         self.patchers = {}
         self._undo_log.clear()
-        super().restore()
 
     def needs_controller(self, task: Task) -> bool:
         return super().needs_controller(task) or self._traps.destination(task.registers.pc - 1) is not None

@@ -18,7 +18,8 @@ class Ring:
         self.size = size
         self.header = Thread.from_buffer(self.memory)
         self.header.ring_size = size
-        self.retired = False  # nothing more will be written
+        self.retired = False  # nothing more will be written that is to be read
+        self.kept = 0  # how many bytes, from the start, its thread may use after that
 
     @property
     def is_empty(self) -> bool:
@@ -26,7 +27,7 @@ class Ring:
 
     def discard(self) -> None:
         """Give the memory back, once it is retired and read. The mapping stays in a process that runs on."""
-        _native.discard(self.memory)
+        _native.discard(self.memory[self.kept :])
 
     def wake_writer(self) -> None:
         self.header.waiting = 0
@@ -81,11 +82,18 @@ class Rings:
                 ring = Ring(self._space.share(RING_OFFSET + self._size * 3 // 2), self._size)
                 self._added(ring)
             ring.header.pid, ring.header.tid, ring.header.busy = task.pid, task.tid, 0
+            ring.kept = RING_OFFSET  # a hook that has called out to the program comes back to these
             self._owned[task] = ring
         return self._owned[task]
 
+    def keep_whole(self, task: Task) -> None:
+        """The thread may be half-way through a record after we have left, and hooks read theirs back."""
+        if ring := self._owned.get(task):
+            ring.kept = len(ring.memory)
+
     def forget(self, task: Task) -> None:
         if ring := self._owned.pop(task, None):
+            ring.kept = 0
             self._spare.append(ring)
         self._drop_pointer(task)
         if task in self._ids:

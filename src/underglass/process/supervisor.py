@@ -348,6 +348,9 @@ class Supervisor:
                     self._resume(task)
                 time.sleep(0.001)
                 self.hold(target)
+            for task in target.tasks:
+                if task.stopped:
+                    target.lose_sight_of(task)
             target.on_release()
         except ProcessLookupError:
             pass  # it was killed meanwhile

@@ -107,9 +107,17 @@ class Target(Space):
 
     def needs_controller(self, task: Task) -> bool:
         """Whether a detach should wait until the thread has run on a little."""
+        return bool(task.deferred) or self._is_in_hook(task)
+
+    def lose_sight_of(self, task: Task) -> None:
+        """Before a handler or a detach. If the thread is in a hook, we will not see that end."""
+        if self._is_in_hook(task):
+            self._rings.keep_whole(task)
+
+    def _is_in_hook(self, task: Task) -> bool:
         pc, transfer = task.registers.pc, self.runtime.address("ug_finish_transfer")
         in_image = any(image.holds(pc) for image in self.images)
-        return bool(task.deferred) or (in_image and not transfer <= pc < self.runtime.address("ug_call"))
+        return in_image and not transfer <= pc < self.runtime.address("ug_call")
 
     def close(self) -> None:
         self._rings.retire()
@@ -132,6 +140,8 @@ class Target(Space):
             self.interrupted(task)
         if task.signal.number != signal.SIGSTOP:
             self.place_for_signal(task, task.signal)
+            if task.signal:
+                self.lose_sight_of(task)
 
     def serve(self, task: Task) -> bool:
         if task.stop_signal == ASK_SIGNAL and self._is_at(task, "ug_asking"):
