@@ -75,6 +75,14 @@ class GuestProcess:
         return GuestThread(self, self._link.asking) if self._link.asking else None
 
     @property
+    def threads(self) -> "list[GuestThread]":
+        """All that are alive. The others run on, except in `finish` and after `ug_stop_others`."""
+        found, guest = [], 0
+        while guest := self._link.call("ug_guest_after", guest):
+            found.append(GuestThread(self, guest))
+        return sorted(found, key=lambda thread: thread.number)
+
+    @property
     def modules(self) -> list[Module]:
         return list(self._link.space.modules)
 
@@ -144,11 +152,18 @@ class GuestProcess:
         )
         return stack_of(places, self.report.log.options)
 
-    def counts(self) -> Iterator[Count]:
-        """Those that are not all zero. If the process has gone, as they were when it tried to exec."""
+    def counts(self, thread: "GuestThread | None" = None, reset: bool = False) -> Iterator[Count]:
+        """Those that are not all zero. If the process has gone, as they were when it tried to exec.
+
+        With `reset` they start again from zero. A `thread`, which must not be running, gives its own alone;
+        they may include those of threads that have ended, and a call with no thread mixes them all.
+        """
         if self._link.asking:
-            self._read_counters()
-        for arena, values in self._counted:
+            self._read_counters(thread, reset)
+        return self._labelled(self._counted)
+
+    def _labelled(self, counted: "list[tuple[Any, array[int]]]") -> Iterator[Count]:
+        for arena, values in counted:
             if arena.stretch:
                 arena.stretch.unpack(graph=False)
             for offset, count, address, label in arena.translations.labels:
@@ -156,13 +171,15 @@ class GuestProcess:
                     module = arena.module or self.module_at(address)
                     yield Count(arena.bias + address, module, label, own.tolist())
 
-    def _read_counters(self) -> None:
-        if arenas := list(self._link.space.arenas.with_counters()):
+    def _read_counters(self, thread: "GuestThread | None" = None, reset: bool = False) -> None:
+        if (arenas := list(self._link.space.arenas.with_counters())) and not thread:
             self._link.call("ug_gather_counters")
-        guest = self._link.asking
+        guest = thread._address if thread else self._link.asking
         self._counted = [
             (each, array("Q", self.read(guest + each.counters, each.counter_bytes))) for each in arenas
         ]
+        for each in arenas if reset else ():
+            self.write(guest + each.counters, bytes(each.counter_bytes))
 
 
 def _without(mappings: list[proc.Mapping], ranges: list[tuple[int, int]]) -> Iterator[proc.Mapping]:

@@ -61,6 +61,13 @@ struct ug_guest *ug_next_guest(struct ug_guest *guest)
     return (struct ug_guest *)thread;
 }
 
+/* For the controller. */
+struct ug_guest *ug_guest_after(struct thread *thread, struct ug_guest *guest)
+{
+    (void)thread;
+    return ug_next_guest(guest);
+}
+
 /* For ug_clone, with all signals blocked. */
 void start_thread(struct thread *thread)
 {
