@@ -1,7 +1,8 @@
 """Which unit describes the code at an address."""
 
 import struct
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 
 from underglass.dwarf.damage import damaged, skipping
 from underglass.dwarf.entries import Part, Unit
@@ -55,6 +56,17 @@ class AddressMap:
         if offset is None:
             offset = self._unlisted.find(link_address)
         return None if offset is None else self._units[offset]
+
+    def runs(self, ordered: list[int]) -> Iterator[tuple[Unit, int, int]]:
+        """The slices of a sorted list of addresses that each lie in one range of a unit."""
+        first = 0
+        while first < len(ordered):
+            address, end = ordered[first], first + 1
+            ranges = self._listed if self._listed.find(address) is not None else self._unlisted
+            if (offset := ranges.find(address)) is not None:
+                end = bisect_left(ordered, ranges.ends[bisect_right(ranges.starts, address) - 1], first)
+                yield self._units[offset], first, end
+            first = end
 
 
 def _read_aranges(section: Data) -> list[tuple[int, int, int]]:

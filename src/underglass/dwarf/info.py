@@ -154,6 +154,22 @@ class DebugInfo:
             found.update(zip(by_unit[unit], listed, strict=True))
         return found
 
+    def lines_of(self, ordered: list[int]) -> list[tuple[str | None, int]]:
+        """The path and line of each of some sorted addresses, which is far quicker than their frames."""
+        found: list[tuple[str | None, int]] = [(None, 0)] * len(ordered)
+
+        def look_up(run: tuple[Unit, int, int]) -> None:
+            unit, first, end = run
+            with skipping(f"the lines of {unit}"):
+                paths, rows = unit.paths, unit.part.reader.rows_at(unit.offset, packed(ordered[first:end]))
+                found[first:end] = [
+                    (None, 0) if flags & END_SEQUENCE else (paths[file], line)
+                    for _, file, line, _, _, flags in rows
+                ]
+
+        parallel_map(look_up, list(self._addresses.runs(ordered)), self.jobs)
+        return found
+
     def _frames_in(self, unit: Unit, addresses: list[int]) -> list[list[Frame]]:
         request = packed(addresses)
         stacks: list[list[Frame]] = [[] for _ in addresses]
