@@ -1,4 +1,4 @@
-"""The addresses of a real program, as frames and as places in a profile."""
+"""The addresses of a real program, as frames."""
 
 import subprocess
 
@@ -8,7 +8,6 @@ from underglass.elf.file import ElfFile
 from underglass.reports.core_options import CoreOptions
 from underglass.reports.findings import StackFrame
 from underglass.reports.frames import stack_of
-from underglass.reports.profile import SourcePlace, source_places
 from underglass.symbols.symbolizer import Symbolizer
 
 BIAS = 0x7000_0000
@@ -48,12 +47,3 @@ def test_options_shape_a_stack(places):
     assert names(places, num_callers=1, demangle=False) == ["_Z5inneri", "_Z5outerc"]
     assert names(places, read_inline_info=False, show_below_main=True) == ["outer(char)", "main", "_start"]
     assert names(places[::-1]) == ["(below main)"]
-
-
-def test_a_profile_gives_inlined_code_to_its_host(places, tmp_path):
-    addresses = [address - BIAS for address, *_ in places]
-    found = source_places(places[0][1], [*addresses, 1])
-    source = str(tmp_path / "program.cpp")
-    assert [found[address] for address in [*addresses, 1]] == [
-        *[(source, "outer(char)", 4), (source, "main", 6), SourcePlace(function="_start"), SourcePlace()]
-    ]

@@ -22,6 +22,7 @@ TOOLS = (
     "none",
     "memcheck",
     "cachegrind",
+    "callgrind",
     "massif",
 )
 NOT_FOUND, NOT_EXECUTABLE = 127, 126

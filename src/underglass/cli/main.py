@@ -20,6 +20,7 @@ COMMANDS = {
     "memcheck": "find invalid accesses, uses of uninitialised values, bad frees and leaks",
     "cachegrind": "find the functions and lines that miss the caches",
     "run": "run a program under a tool of your own, which sees every instruction",
+    "callgrind": "find the calls under which most instructions run",
     "massif": "find where the memory goes, over time and at its peak",
     "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",
     "report": "show, merge, compare or convert profiles, findings and traces",

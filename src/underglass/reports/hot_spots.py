@@ -1,9 +1,10 @@
 """Tables of a profile's worst functions and source lines, for a terminal."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from heapq import nlargest
 
+from underglass.reports.callgrind import CallProfile
 from underglass.reports.log import NORMAL, Log
 from underglass.reports.profile import Costs, Key, Profile
 from underglass.reports.terminal import BOLD, Styled, render, source_line
@@ -30,17 +31,25 @@ def hot_spots(profile: Profile, rows: int = 10, is_terminal: bool = False) -> st
     )
 
 
-def show_hot_spots(log: Log, profile: Profile, summary: list[str], path: str, tables: str = "") -> None:
-    """The end of a friendly command. `path` is that of the profile, if it was written."""
+def costliest_calls(profile: CallProfile, rows: int = 10) -> list[str]:
+    """A table of the functions under which most instructions ran."""
+    whole = profile.totals()[0] or 1
+    worst = nlargest(rows, sorted(profile.inclusive().items()), key=lambda item: item[1][1])
+    table = [["share", "with callees", "calls", "function"]]
+    table += [
+        [f"{cost / whole:.1%}", f"{cost:,}", f"{calls:,}", _function(it.name)] for it, (calls, cost) in worst
+    ]
+    return _aligned(table)
+
+
+def show_hot_spots(log: Log, profile: Profile, opening: list[str], paths: Sequence[str]) -> None:
+    """The end of a friendly command. `paths` are those of the files that were written."""
     if log.shows(NORMAL):
         is_terminal = log.channels["text"].is_terminal
-        ending = ["", f"The whole profile is in {os.path.relpath(path, log.names.directory)}"] if path else []
-        log.write(
-            render(["", *summary], is_terminal)
-            + tables
-            + hot_spots(profile, is_terminal=is_terminal)
-            + render(ending, is_terminal)
-        )
+        names = ", ".join(path.removeprefix(os.path.join(log.names.directory, "")) for path in paths)
+        ending = ["", f"The whole profile is in {names}"] if paths else []
+        tables = hot_spots(profile, is_terminal=is_terminal)
+        log.write(render(["", *opening], is_terminal) + tables + render(ending, is_terminal))
 
 
 def _function(name: str) -> str:
@@ -69,6 +78,10 @@ def _table(
     table += [
         [f"{weight(it) / whole:.1%}", *(f"{n:,}" for n in figures(it)), label(key)] for key, it in worst
     ]
-    widths = [max(len(row[at]) for row in table) for at in range(len(columns) + 1)]
+    return _aligned(table)
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(len(row[at]) for row in table) for at in range(len(table[0]) - 1)]
     heading, *body = ("  ".join([*map(str.rjust, row, widths), row[-1]]) for row in table)
     return ["", Styled.of(heading, BOLD), *body] if body else []

@@ -1,14 +1,11 @@
 """Counts of events by file, function and line, as data."""
 
+from collections.abc import Callable, Hashable, Sequence
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import zip_longest
 from operator import add
 from typing import NamedTuple, TypeVar
-
-from underglass.reports.frames import plain_name
-from underglass.symbols.demangle import demangle
-from underglass.symbols.symbolizer import Symbolizer
 
 Costs = tuple[int, ...]  # one for each event
 Key = TypeVar("Key", bound=Hashable)

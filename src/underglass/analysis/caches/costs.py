@@ -1,45 +1,45 @@
-"""From the counters of blocks to the costs of instructions."""
+"""From the counters of blocks to the costs of source lines."""
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, chain, groupby
+from operator import attrgetter, itemgetter
 
-from underglass import Count, GuestProcess
-from underglass.analysis.caches.functions import function_starts
-from underglass.analysis.caches.sites import add_costs, new_row
-from underglass.reports.profile import SourcePlace, source_places
+from underglass import Count
+from underglass.analysis.caches.atlas import Atlas, Position
+from underglass.analysis.caches.layouts import EVENTS
+from underglass.analysis.caches.sites import add_costs
 from underglass.symbols.module import Module
 
-Rows = dict[int, list[int]]  # a count of each event, by link address
 
-
-def costs_by_address(
-    process: GuestProcess, counts: Iterable[Count], by_instruction: bool = False
-) -> dict[Module | None, Rows]:
-    """Unless `by_instruction`, where there are no source lines a function has one row, at its start."""
-    found: dict[Module | None, Rows] = {}
-    current: object = ()
-    for address, module, label, counters in counts:
-        if module is not current:
-            current, bias = module, module.bias if module else 0
-            rows = found.setdefault(module, defaultdict(new_row))
-            is_coarse = module and not by_instruction and not process.symbolizer(module).info
-            starts = function_starts(module.file) if module and is_coarse else None
-        address, lengths = address - bias, label[0]
-        addresses = accumulate(lengths[:-1], initial=address)
-        if not starts:
-            add_costs(label, counters, [rows[each] for each in addresses])
-        elif address + sum(lengths) <= starts[following := bisect_right(starts, address)]:
-            add_costs(label, counters, [rows[starts[following - 1]]] * len(lengths))
-        else:
-            add_costs(label, counters, [rows[starts[bisect_right(starts, each) - 1]] for each in addresses])
+def by_module(counts: Iterable[Count]) -> dict[Module | None, list[Count]]:
+    found: dict[Module | None, list[Count]] = defaultdict(list)
+    for module, own in groupby(counts, attrgetter("module")):
+        found[module] += own
     return found
 
 
-def places_of(
-    process: GuestProcess, module: Module | None, addresses: Iterable[int]
-) -> dict[int, SourcePlace]:
-    if not module:
-        return dict.fromkeys(addresses, SourcePlace())
-    return source_places(process.symbolizer(module), addresses, process.report.log.options.demangle)
+def costs_by_position(atlas: Atlas, counts: Sequence[Count], width: int) -> dict[Position, list[int]]:
+    """For the counts of the atlas's module. A row has the first `width` of EVENTS, and may be all zero."""
+    bias, starts = atlas.bias, atlas.starts
+
+    def addresses(count: Count) -> list[int]:
+        """Of each instruction, or of something at the same position."""
+        start, lengths = count.address - bias, count.label[0]
+        if atlas.is_coarse and start + sum(lengths) <= starts[following := bisect_right(starts, start)]:
+            return [starts[following - 1]] * len(lengths)
+        return list(accumulate(lengths[:-1], initial=start))
+
+    blocks = list(map(addresses, counts))
+    positions = atlas.positions(chain.from_iterable(blocks))
+    rows = {position: [0] * width for position in dict.fromkeys(positions.values())}
+    row_at = dict(zip(positions, map(rows.__getitem__, positions.values()), strict=True)).__getitem__
+    for count, block in zip(counts, blocks, strict=True):
+        add_costs(count.label, count.values, list(map(row_at, block)))
+    return rows
+
+
+def picker(events: Sequence[str]) -> Callable[[Sequence[int]], Sequence[int]]:
+    """What takes those events from a row. The first is "Ir"."""
+    return itemgetter(*map(EVENTS.index, events)) if len(events) > 1 else itemgetter(slice(1))

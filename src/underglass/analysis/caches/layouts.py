@@ -3,7 +3,7 @@
 from ctypes import c_uint8, c_uint64
 from typing import Annotated
 
-from underglass.layout import SharedStruct, i32, u8, u16, u32, u64
+from underglass.layout import SharedStruct, i32, u16, u32, u64
 
 # The events. Each kind of reference is followed by its misses, level by level.
 EVENTS = ("Ir", "I1mr", "ILmr", "Dr", "D1mr", "DLmr", "Dw", "D1mw", "DLmw", "Bc", "Bcm", "Bi", "Bim")
@@ -12,11 +12,6 @@ COST_COUNT = len(EVENTS)
 
 PREDICTOR_SIZE, PREDICTOR_HISTORY = 16384, 7  # two-bit counters; the branches whose outcomes help to pick one
 PREDICTED_TARGETS = 512
-
-# Scattered.shape
-SHAPE_SPAN, SHAPE_LANES, SHAPE_PACKED, SHAPE_GATHERED, SHAPE_BIT, SHAPE_TABLE = range(6)
-# Scattered.mask and .indexes: a file of registers, plus a number
-FILE_XMM, FILE_YMM, FILE_ZMM, FILE_OPMASK, FILE_MMX, FILE_NONE = 0, 16, 32, 64, 72, 80
 
 
 class Line(SharedStruct):
@@ -27,10 +22,10 @@ class Line(SharedStruct):
 
 
 class Level(SharedStruct):
-    """The last level holds addresses: of each set's most recent line, then of each set's others in order.
+    """The last level holds addresses: of each set's most recent line, then of its others in order.
 
-    A set of a first level has a pointer to a Line for each way, and then a spare Line for each. A Line is in a
-    directory, where probes find it by its address alone, until another needs its place.
+    A set of a first level has a pointer to a Line for each way, and then a spare Line for each. A Line is in
+    a directory, where probes find it by its address alone, until another needs its place.
     """
 
     sets: u64  # where they start: an offset in a thread's storage, or for the last level an address
@@ -65,22 +60,9 @@ class Core(SharedStruct):
 
 
 class Reference(SharedStruct):
-    """The data of a helper's site."""
+    """The data of a helper's site. For an irregular access, its description follows."""
 
     start: i32  # from the input to the first byte
     age: u32  # how far the clock is ahead of this reference
     size: u16
     sum: u16  # the index in Core.sums of the event that its first counter counts
-
-
-class Scattered(SharedStruct):
-    """The same, for an access whose extent depends on registers. The size is that of a lane."""
-
-    first: Reference
-    shape: u8
-    lanes: u8
-    mask: u8
-    mask_bits: u8
-    indexes: u8  # the register that holds them
-    index_size: u8
-    scale: u16

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from underglass import GuestBlock, Probe, ProbeCode, probe
-from underglass.analysis.caches import layouts, sites
+from underglass.analysis.caches import sites
 from underglass.analysis.caches.layouts import (
     COST_COUNT,
     COST_FETCH,
@@ -17,11 +17,11 @@ from underglass.analysis.caches.layouts import (
     Level,
     Line,
     Reference,
-    Scattered,
 )
 from underglass.analysis.caches.sites import KINDS
+from underglass.engine.shadows import describe
 from underglass.x86 import accesses
-from underglass.x86.accesses import Access, Lanes
+from underglass.x86.accesses import Access
 
 if TYPE_CHECKING:
     from underglass.analysis.caches.layouts import Simulation
@@ -31,14 +31,14 @@ _WIDEST = 64  # bytes in one reference
 _STATE_SIZE, _STATE_PIECE = 832, 32  # up to the end of the AVX registers (Intel SDM vol. 1, 13.4)
 _IS_RUNNING, _WEIGHT, _CLOCK, _SUMS = map(Core.offset, ("is_running", "weight", "clock", "sums"))
 _BARE = 1  # the variant with no probes
-_SHAPES = {
-    accesses.MASKED: layouts.SHAPE_LANES,
-    accesses.PACKED: layouts.SHAPE_PACKED,
-    accesses.GATHERED: layouts.SHAPE_GATHERED,
-    accesses.BIT_STRING: layouts.SHAPE_BIT,
-    accesses.TABLE: layouts.SHAPE_TABLE,
-}
-_MASK_FILES = {accesses.OPMASK: layouts.FILE_OPMASK, accesses.MMX: layouts.FILE_MMX, "": layouts.FILE_NONE}
+_IRREGULAR = (
+    accesses.MASKED,
+    accesses.PACKED,
+    accesses.GATHERED,
+    accesses.BIT_STRING,
+    accesses.TABLE,
+    accesses.LINE,
+)
 _PREDICTIONS: dict[str, tuple[int, str, Literal["taken", "target"]]] = {
     "branch": (sites.BRANCH, "branch", "taken"),
     "indirect jump": (sites.JUMP, "jump", "target"),
@@ -100,31 +100,6 @@ def _refer(code: ProbeCode, directory: _Directory, size: int, age: int, helper: 
 
 
 _pack_reference = lru_cache(maxsize=1 << 16)(lambda *fields: bytes(Reference(*fields)))
-
-
-def _vector(number: int, size: int) -> int:
-    return number + (layouts.FILE_XMM if size <= 16 else layouts.FILE_YMM if size <= 32 else layouts.FILE_ZMM)
-
-
-def _scattered(access: Access, lanes: Lanes, age: int, sum: int) -> bytes:
-    is_span = lanes.kind == accesses.MASKED and (lanes.mask_file == accesses.OPMASK or lanes.size == 1)
-    file = _MASK_FILES.get(lanes.mask_file, _vector(0, lanes.count * lanes.size))
-    is_gathered = lanes.kind == accesses.GATHERED
-    index = _vector(lanes.index, lanes.count * lanes.index_size) if is_gathered else lanes.index
-    shape = layouts.SHAPE_SPAN if is_span else _SHAPES[lanes.kind]
-    lane = Reference(0, age, lanes.size, sum)
-    return bytes(
-        Scattered(
-            lane,
-            shape,
-            lanes.count,
-            file + lanes.mask,
-            lanes.mask_bits,
-            index,
-            lanes.index_size,
-            access.scale,
-        )
-    )
 
 
 class _Step(NamedTuple):
@@ -229,8 +204,8 @@ class Instrumenter:
         is_write = access.writes and (self._changes_are_writes or not access.reads)
         first, lanes = sums + (COST_WRITE if is_write else COST_READ), access.lanes
         certain, some = (sites.WRITE, sites.SOME_WRITES) if is_write else (sites.READ, sites.SOME_READS)
-        if lanes and lanes.kind in _SHAPES:
-            return some, (_Step("scattered", access, _scattered(access, lanes, age, first)),)
+        if lanes and lanes.kind in _IRREGULAR:
+            return some, (_Step("lanes", access, _pack_reference(0, age, 0, first) + describe(access, 0)),)
         data = _pack_reference(0, age, access.size, first + 1)
         step = _Step(_refer(self._data, access.size, age, "access"), access, data)
         if lanes and lanes.kind == accesses.REPEATED:  # Its block runs once more, to find that it is done.

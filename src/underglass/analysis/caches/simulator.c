@@ -4,6 +4,8 @@
  * Threads share the last level with no lock: a race can lose or double a line, and does no other harm. */
 #include "simulator.h"
 
+#include "accesses.h"
+
 struct ug_simulation ug_simulation; /* written by the controller */
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
@@ -163,91 +165,20 @@ UG_HELPER(access)
     refer(guest, site, &ug_simulation.data, input, reference->size, time_of(guest, reference), 0);
 }
 
-/* Accesses whose extent depends on registers */
-
-/* There is a stub of 16 bytes for each register, in the order of UG_FILE_... */
-static void read_register(unsigned which, uint8_t to[64])
+/* Each active lane is a reference. Under an opmask, and where lanes are bytes, all together are one. */
+UG_HELPER(lanes)
 {
-#define EIGHT "0,1,2,3,4,5,6,7"
-#define SIXTEEN EIGHT ",8,9,10,11,12,13,14,15"
-#define THIRTY_TWO SIXTEEN ",16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"
-#define STUBS(numbers, store) ".irp n," numbers "\n.balign 16\n" store "\\n, (%2)\njmp 2f\n.endr\n"
-    uint64_t stub;
-    __asm__ volatile("lea 1f(%%rip), %0\nadd %1, %0\njmp *%0\n.balign 16\n1:\n" STUBS(SIXTEEN, "movups %%xmm")
-                         STUBS(SIXTEEN, "vmovups %%ymm") STUBS(THIRTY_TWO, "vmovups %%zmm")
-                             STUBS(EIGHT, "kmovq %%k") STUBS(EIGHT, "movq %%mm") "2:"
-                     : "=&r"(stub)
-                     : "r"(16ul * which), "r"(to)
-                     : "memory", "cc");
-}
-
-static int64_t signed_at(const void *place, unsigned size)
-{
-    return size == 8   ? *(const int64_t *)place
-           : size == 4 ? *(const int32_t *)place
-                       : *(const int16_t *)place;
-}
-
-/* A bit for each. */
-static uint64_t active_lanes(const struct ug_scattered *access)
-{
-    _Alignas(8) uint8_t mask[64];
-    uint64_t active = 0, all = ~0ull >> (64 - access->lanes);
-    if (access->mask == UG_FILE_NONE)
-        return all;
-    read_register(access->mask, mask);
-    if (access->mask >= UG_FILE_OPMASK && access->mask < UG_FILE_MMX) {
-        for (unsigned first = 0; first < access->mask_bits; first += access->lanes)
-            active |= *(const uint64_t *)mask >> first;
-    } else {
-        for (unsigned lane = 0; lane < access->lanes; lane++)
-            active |= (uint64_t)(mask[(lane + 1) * access->first.size - 1] >> 7) << lane;
-    }
-    return active & all;
-}
-
-static void refer_and_count(struct ug_guest *guest, const struct ug_site *site, uint64_t address,
-                            uint64_t size)
-{
-    count(guest, site, 0);
-    refer(guest, site, &ug_simulation.data, address, size, time_of(guest, ug_site_data(site)), 1);
-}
-
-UG_HELPER(scattered)
-{
-    const struct ug_scattered *access = ug_site_data(site);
-    uint64_t active = active_lanes(access), size = access->first.size, packed = 0;
-    _Alignas(8) uint8_t indexes[64];
-    if (!active)
-        return;
-    switch (access->shape) {
-    case UG_SHAPE_SPAN: {
-        unsigned first = __builtin_ctzll(active), end = 64 - __builtin_clzll(active);
-        refer_and_count(guest, site, input + first * size, (end - first) * size);
-        break;
-    }
-    case UG_SHAPE_LANES:
-        for (; active; active &= active - 1)
-            refer_and_count(guest, site, input + __builtin_ctzll(active) * size, size);
-        break;
-    case UG_SHAPE_PACKED:
-        for (; active; active &= active - 1)
-            packed += size;
-        refer_and_count(guest, site, input, packed);
-        break;
-    case UG_SHAPE_GATHERED:
-        read_register(access->indexes, indexes);
-        for (; active; active &= active - 1) {
-            int64_t index =
-                signed_at(&indexes[__builtin_ctzll(active) * access->index_size], access->index_size);
-            refer_and_count(guest, site, input + (uint64_t)index * access->scale, size);
-        }
-        break;
-    case UG_SHAPE_BIT:
-        refer_and_count(guest, site, input + (signed_at(&guest->registers[access->indexes], size) >> 3), 1);
-        break;
-    case UG_SHAPE_TABLE:
-        refer_and_count(guest, site, input + (uint8_t)guest->registers[access->indexes], 1);
+    const struct ug_reference *reference = ug_site_data(site);
+    const struct ug_access *access = (const void *)(reference + 1);
+    uint64_t addresses[UG_MOST_LANES], active = ug_lanes(guest, access, input, addresses);
+    bool is_one = access->kind != UG_ACCESS_GATHERED &&
+                  (access->mask_file == UG_ACCESS_MASK_OPMASK || access->size == 1);
+    for (; active; active = is_one ? 0 : active & (active - 1)) {
+        uint64_t first = addresses[__builtin_ctzll(active)];
+        uint64_t last = is_one ? addresses[63 - __builtin_clzll(active)] : first;
+        count(guest, site, 0);
+        refer(guest, site, &ug_simulation.data, first, last - first + access->size, time_of(guest, reference),
+              1);
     }
 }
 

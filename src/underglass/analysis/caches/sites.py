@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from underglass.analysis.caches.layouts import (
     COST_BRANCH,
-    COST_COUNT,
     COST_FETCH,
     COST_JUMP,
     COST_READ,
@@ -39,11 +38,13 @@ KINDS = (
 
 
 def add_costs(label: Label, counters: Sequence[int], rows: Sequence[list[int]]) -> None:
-    """Add what each instruction has cost to its row, which has a place for every event."""
+    """Add what each instruction has cost to its row, which has a place for each event in use."""
     _, owners, kinds = label
     runs, at = counters[0], 1
     for row in rows:
         row[COST_FETCH] += runs
+    if not kinds:
+        return
     for owner, kind in zip(owners, kinds, strict=True):
         row = rows[owner]
         certain, counted = KINDS[kind]
@@ -52,7 +53,3 @@ def add_costs(label: Label, counters: Sequence[int], rows: Sequence[list[int]]) 
         for event in counted:
             row[event] += counters[at]
             at += 1
-
-
-def new_row() -> list[int]:
-    return [0] * COST_COUNT

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from underglass import Tool
-from underglass.analysis.caches.layouts import Core, Level, Line, Simulation
+from underglass.analysis.caches.layouts import COST_COUNT, Core, Level, Line, Simulation
 
 if TYPE_CHECKING:
     from underglass import GuestProcess
@@ -27,6 +27,7 @@ class SimulatingTool(Tool):
     def __init__(self, options: SimulationOptions, is_running: bool, own_size: int = 0) -> None:
         self.caches, self.predicts = options.caches(), options.branch_sim
         self.simulation = Simulation(is_running=is_running)
+        self.width = COST_COUNT if self.caches or self.predicts else 1  # of a row of costs
         self.local_size = Core.SIZE + own_size
         if self.caches:
             self.simulation.instructions = self._in_thread(self.caches.instructions)

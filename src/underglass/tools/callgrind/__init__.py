@@ -1,0 +1,1 @@
+"""Profiles calls: who calls what, how often, and at what inclusive cost."""
