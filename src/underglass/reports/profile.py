@@ -1,8 +1,6 @@
 """Counts of events by file, function and line, as data."""
 
 from collections.abc import Callable, Hashable, Sequence
-import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import zip_longest
 from operator import add
 from typing import NamedTuple, TypeVar
@@ -55,24 +53,3 @@ def accumulate(sums: dict[Key, Costs], key: Key, costs: Sequence[int]) -> None:
 def column_sums(rows: Sequence[Costs]) -> Costs:
     """Missing costs are 0."""
     return tuple(map(sum, zip_longest(*rows, fillvalue=0)))
-
-
-def source_places(
-    symbolizer: Symbolizer, link_addresses: Iterable[int], readable: bool = True
-) -> dict[int, SourcePlace]:
-    """For the instructions of one module, all at once. Functions are named as in stacks."""
-    places = {}
-    function, end = "???", 0
-    files: dict[str, str] = {}
-    for address, frames in sorted(symbolizer.frames_of(link_addresses).items()):
-        if address >= end:  # The search for a symbol costs more than all the rest.
-            found = symbolizer.symbols.at(address)
-            name = found[0].name.partition("@")[0] if found else frames and frames[-1].function
-            function = (demangle(plain_name(name)) if readable else name) if name else "???"
-            end = found[0].link_address + found[0].size if found else 0
-        if frames and (path := frames[0].path) and frames[0].line:
-            file = files.get(path) or files.setdefault(path, os.path.normpath(path))
-            places[address] = SourcePlace(file, function, frames[0].line)
-        else:
-            places[address] = SourcePlace(function=function)
-    return places
