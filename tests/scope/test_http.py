@@ -6,6 +6,7 @@ import hpack
 import pytest
 from hyperframe.frame import ContinuationFrame, DataFrame, HeadersFrame, RstStreamFrame
 
+from underglass.tools.scope._native import Lines
 from underglass.tools.scope.events import Detail, Source
 from underglass.tools.scope.exchanges import Link
 from underglass.tools.scope.http import Listener
@@ -90,13 +91,13 @@ CASES = {
 def test_conversation(case):
     transfers, expected = CASES[case]
     for size in range(1, 200):
-        lines = []
+        lines = Lines()
         listener = Listener(Link(Source(lines, Detail(), 0, b"", ""), 1, 3, '"a":1', True), "http")
         for is_read, data in transfers:
             for start in range(0, len(data), size):
                 listener.feed(1, is_read, len(data[start : start + size]), data[start : start + size])
         listener.close(2)
-        events = [json.loads(line)["body"] for line in lines]
+        events = [json.loads(line)["body"] for line in lines.take().splitlines()]
         fields = "http_target", "http_status_code", "http_response_content_length"
         assert [
             tuple(map(it["data"].get, fields)) for it in events if it["source"] == "http.resp"

@@ -2,11 +2,13 @@
 
 import socket
 from collections import defaultdict
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
 
+from underglass.tools.scope._native import Counted
 from underglass.tools.scope.dns import Packets
-from underglass.tools.scope.events import Source, members, quoted, text
+from underglass.tools.scope.events import Source, members, text
 from underglass.tools.scope.exchanges import Link
 from underglass.tools.scope.http import Listener
 from underglass.tools.scope.layouts import ORIGIN_ACCEPTED, ORIGIN_CONNECTED, Address, FileFacts, SocketFacts
@@ -18,25 +20,15 @@ _TYPES |= {socket.SOCK_SEQPACKET: "SEQPACKET"}
 _HOSTS: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}  # in a sockaddr
 
 
-class Descriptor:
-    """Several numbers may stand for one, after dup."""
+class Descriptor(Counted):
+    """Several numbers may stand for one, after dup. They are its `users`."""
 
-    __slots__ = ("bytes_read", "bytes_written", "channel", "opened", "reads", "source", "users", "writes")
-
-    def __init__(self, source: Source, time: int) -> None:
-        self.source = source
-        self.opened = time
-        self.channel = next(_CHANNELS)
-        self.users = 1
-        self.reads = self.bytes_read = self.writes = self.bytes_written = 0
-
-    def read(self, time: int, size: int, data: bytes) -> None:
-        self.reads += 1
-        self.bytes_read += size
-
-    def wrote(self, time: int, size: int, data: bytes) -> None:
-        self.writes += 1
-        self.bytes_written += size
+    __slots__ = ("channel", "listen", "opened", "source", "users")
+    channel: int
+    listen: Callable[[int, bool, int, bytes], None] | None  # takes the time, is_read, the size and any data
+    opened: int
+    source: Source
+    users: int
 
     def tally(self, counts: defaultdict[str, int]) -> None:
         """Add its bytes so far to those of the metrics."""
@@ -45,22 +37,22 @@ class Descriptor:
         """Its last number has gone."""
 
 
-@lru_cache(4096)
-def _file_members(facts: bytes, path: bytes) -> str:
+@lru_cache(256)
+def _ownership(facts: bytes) -> str:
     found = FileFacts.from_buffer_copy(facts)
-    perms = f"{found.mode & 0o7777:o}"  # AppScope's number has the digits of the octal one
-    return f'"file":{quoted(path)},"file_perms":{perms},"file_owner":{found.owner},"file_group":{found.group}'
+    perms = int(f"{found.mode & 0o7777:o}")  # AppScope's number has the digits of the octal one
+    return "," + members(file_perms=perms, file_owner=found.owner, file_group=found.group)
 
 
 class File(Descriptor):
     __slots__ = ("_members", "path")
 
     def __init__(self, source: Source, time: int, facts: bytes, path: bytes, operation: str) -> None:
-        Descriptor.__init__(self, source, time)
-        self.path = path
-        self._members = f"{_file_members(facts, path)},{source.ids}"
+        self.source, self.opened, self.users = source, time, 1
+        self.channel, self.listen, self.path = next(_CHANNELS), None, path
+        self._members = '"file":', path, _ownership(facts), source.ids
         source.counts["fs.open"] += 1
-        source.emit(time, self.channel, "fs", "fs.open", f'{self._members},"op":"{operation}"')
+        source.emit(time, self.channel, "fs", "fs.open", self._members, ',"op":"', operation, '"')
 
     def tally(self, counts: defaultdict[str, int]) -> None:
         counts["fs.read"] += self.bytes_read
@@ -70,12 +62,14 @@ class File(Descriptor):
         source = self.source
         self.tally(source.counts)
         source.counts["fs.close"] += 1
-        data = (
-            f'{self._members},"op":"close","file_read_bytes":{self.bytes_read},"file_read_ops":{self.reads},'
-            f'"file_write_bytes":{self.bytes_written},"file_write_ops":{self.writes},'
-            f'"duration":{(time - self.opened) // 1_000_000}'
-        )
-        source.emit(time, self.channel, "fs", "fs.close", data)
+        source.emit(
+            time, self.channel, "fs", "fs.close", self._members,
+            ',"op":"close","file_read_bytes":', self.bytes_read,
+            ',"file_read_ops":', self.reads,
+            ',"file_write_bytes":', self.bytes_written,
+            ',"file_write_ops":', self.writes,
+            ',"duration":', (time - self.opened) // 1_000_000,
+        )  # fmt: skip
 
 
 def host_and_port(address: Address) -> tuple[str, int]:
@@ -91,10 +85,10 @@ def host_and_port(address: Address) -> tuple[str, int]:
 
 
 class Socket(Descriptor):
-    __slots__ = ("_has_ended", "_listener", "_members", "_origin", "_secure", "gauge", "link")
+    __slots__ = ("_listener", "_members", "_origin", "_secure", "gauge", "link")
 
     def __init__(self, source: Source, time: int, number: int, origin: int, facts: SocketFacts) -> None:
-        Descriptor.__init__(self, source, time)
+        self.source, self.opened, self.users, self.channel = source, time, 1, next(_CHANNELS)
         family, kind = _FAMILIES.get(facts.local.content[0], "Other"), _TYPES.get(facts.type, "Other")
         (host, host_port), (peer, peer_port) = host_and_port(facts.local), host_and_port(facts.peer)
         ends = (
@@ -107,21 +101,10 @@ class Socket(Descriptor):
         self.link = Link(source, self.channel, number, self._members, origin == ORIGIN_CONNECTED)
         self._listener = Listener(self.link, "http") if kind == "TCP" else Packets(source, self.channel)
         self._secure: Listener | None = None
-        self._has_ended = False
+        self.listen = self._listener.feed
         self._origin = ',"net_accepted":true' * (origin == ORIGIN_ACCEPTED)
         source.counts["net.open"] += 1
         source.emit(time, self.channel, "net", "net.open", self._members + self._origin)
-
-    def read(self, time: int, size: int, data: bytes) -> None:
-        self.bytes_read += size
-        if size:
-            self._listener.feed(time, True, size, data)
-        else:
-            self._has_ended = self.gauge != "net.udp"
-
-    def wrote(self, time: int, size: int, data: bytes) -> None:
-        self.bytes_written += size
-        self._listener.feed(time, False, size, data)
 
     def decrypted(self, time: int, is_read: bool, data: bytes) -> None:
         self._secure = self._secure or Listener(self.link, "https")
@@ -141,6 +124,6 @@ class Socket(Descriptor):
         data = (
             f'{self._members}{self._origin}{protocol},"net_bytes_sent":{self.bytes_written},'
             f'"net_bytes_recv":{self.bytes_read},"duration":{(time - self.opened) // 1_000_000},'
-            f'"net_close_reason":"{"remote" if self._has_ended else "local"}"'
+            f'"net_close_reason":"{"remote" if self.has_ended and self.gauge != "net.udp" else "local"}"'
         )
         source.emit(time, self.channel, "net", "net.close", data)

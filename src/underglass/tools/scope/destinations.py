@@ -15,6 +15,7 @@ from underglass.errors import InputError, warn
 QUEUE_SIZE = 32 << 20  # bytes
 TIMEOUT = 2  # seconds for a connection to be made, and at the end for one that makes no progress
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 2.0  # seconds
+_LARGE = 1 << 22  # bytes
 _FORMS = "a file, tcp://HOST:PORT, unix://PATH, statsd://HOST:PORT or otlp://HOST:PORT"
 
 
@@ -69,7 +70,7 @@ class _Stream:
             with suppress(BlockingIOError):
                 if not self._socket.recv(1 << 16, socket.MSG_DONTWAIT):
                     raise ConnectionResetError("the receiver closed the connection")
-            return self._socket.send(lines[: 1 << 16])
+            return self._socket.send(lines[:_LARGE])
         except OSError:
             if self._socket:
                 self._socket.close()
@@ -142,6 +143,9 @@ class Destination:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue)
+                # A busy reader lets this thread run only every few milliseconds, so each turn must count.
+                if not self._sent and len(self._queue) > 1 and len(self._queue[0]) < _LARGE:
+                    self._queue = deque([b"".join(self._queue)])
                 lines = self._queue[0]
             lost = 0
             try:

@@ -6,8 +6,10 @@ import re
 import socket
 from collections import defaultdict
 from contextlib import suppress
-from json.encoder import encode_basestring_ascii
+from functools import partial
 from typing import NamedTuple
+
+from underglass.tools.scope._native import Lines
 
 CREDENTIALS = (b"authorization", b"proxy-authorization", b"cookie", b"set-cookie")
 HIDDEN = "(hidden)"
@@ -29,11 +31,6 @@ def text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def quoted(data: bytes) -> str:
-    """As a JSON string."""
-    return encode_basestring_ascii(data.decode(errors="backslashreplace"))
-
-
 def without_credentials(arguments: bytes) -> bytes:
     """Hides such headers, and the user and password of a URL."""
     return _IN_ARGUMENTS.sub(rb"\1\2" + HIDDEN.encode(), arguments)
@@ -45,9 +42,12 @@ def members(**values: object) -> str:
 
 
 class Source:
-    """One program in one process. It appends its events to `lines`, and counts for its metrics."""
+    """One program in one process: its events, and the counts for its metrics.
 
-    def __init__(self, lines: list[str], detail: Detail, pid: int, arguments: bytes, cgroup: str) -> None:
+    `emit` takes nanoseconds, the channel of a file or socket, the sourcetype, the source and pieces of data.
+    """
+
+    def __init__(self, lines: Lines, detail: Detail, pid: int, arguments: bytes, cgroup: str) -> None:
         self.lines = lines
         self.detail = detail
         self.pid = pid
@@ -63,15 +63,11 @@ class Source:
         self.identity = members(proc=self.name, pid=pid, host=_HOST)
         self.id = f"{_HOST}-{self.name}-{self.command[:64]}"
         self.ids = ""
-        self.start = f'{{"type":"evt",{members(id=self.id)},"_channel":"'
-        self.middle = f'{self.identity},{members(cmd=self.command)},"data":{{'
+        start, middle = (
+            f'{{"type":"evt",{members(id=self.id)}',
+            f"{self.identity},{members(cmd=self.command)}",
+        )
+        self.emit = partial(lines.add_event, start, middle)
 
     def set_ids(self, uid: int, gid: int) -> None:
-        self.ids = members(proc_uid=uid, proc_gid=gid, proc_cgroup=self.cgroup)
-
-    def emit(self, time: int, channel: int, kind: str, source: str, data: str) -> None:
-        """`time` is in nanoseconds. The events of one file or connection have the same channel."""
-        self.lines.append(
-            f'{self.start}{channel}","body":{{"sourcetype":"{kind}","_time":{time / 1e9:.6f},'
-            f'"source":"{source}",{self.middle}{data}}}}}}}\n'
-        )
+        self.ids = "," + members(proc_uid=uid, proc_gid=gid, proc_cgroup=self.cgroup)

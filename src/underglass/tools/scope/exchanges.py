@@ -1,20 +1,19 @@
 """The events of a request and its response, whichever version of HTTP has carried them."""
 
-from functools import lru_cache
-
 from underglass.tools.scope.events import (
     CREDENTIALS,
     HIDDEN,
     Source,
     members,
-    quoted,
     text,
     without_credentials,
 )
 
 Headers = list[tuple[bytes, bytes]]
+_AT = ord("@")
 MOST_OPEN = 4096  # requests that wait for a response, on one connection
-_SHOWN = {b"host": "http_host", b":authority": "http_host", b"user-agent": "http_user_agent"}
+_SHOWN = {b"host": ',"http_host":', b":authority": ',"http_host":', b"user-agent": ',"http_user_agent":'}
+_DURATIONS = {role: f',"http_{role}_duration":' for role in ("client", "server")}
 
 
 class NotHttp(Exception):
@@ -33,12 +32,6 @@ class Link:
         self.members = members
         self.is_outgoing = is_outgoing  # it was seen to connect
         self.has_http = False
-
-
-@lru_cache(1024)
-def _header_member(name: bytes, value: bytes) -> str:
-    member = _SHOWN.get(name.lower())
-    return f',"{member}":{quoted(value)}' if member else ""
 
 
 class Exchange:
@@ -64,17 +57,23 @@ class Exchange:
         if not link.has_http:
             link.has_http = True
             source.emit(time, link.channel, "net", "net.app", members(fd=link.number, protocol="HTTP"))
-        if b"@" in target and not source.detail.credentials:
+        if _AT in target and not source.detail.credentials:
             target = without_credentials(target)
         self.method, self._started = method, time
-        data = f'"http_method":{quoted(method)},"http_target":{quoted(target)},{version}'
+        data: tuple[str | bytes, ...] = (
+            '"http_method":',
+            method,
+            ',"http_target":',
+            target,
+            version,
+            link.members,
+        )
         for name, value in headers:
-            if len(name) in (4, 10):  # as all of _SHOWN are
-                data += _header_member(name, value)
-        self._members = data = f"{data},{link.members}"
-        if source.detail.headers:
-            data += self._header_members(headers)
-        source.emit(time, link.channel, "http", "http.req", data)
+            if member := _SHOWN.get(name.lower()):
+                data += member, value
+        self._members = data
+        more = self._header_members(headers) if source.detail.headers else ""
+        source.emit(time, link.channel, "http", "http.req", data, more)
 
     def keep_body(self, is_response: bool, data: bytes) -> None:
         kept = self.bodies[is_response]
@@ -83,24 +82,25 @@ class Exchange:
     def respond(self) -> None:
         """Call this once it has both a `method` and the time that it `ended`."""
         source = self._link.source
-        duration = max(self.ended - self._started, 0)
+        duration = self.ended - self._started if self.ended > self._started else 0
         totals = source.responses[self._role, self.status]
         totals[0] += 1
         totals[1] += duration
         totals[2] += self.request_size
         totals[3] += self.response_size
-        data = (
-            f'{self._members},"http_status_code":{self.status},"http_status_text":{quoted(self.reason)},'
-            f'"http_{self._role}_duration":{duration / 1e6:.3f},'
-            f'"http_request_content_length":{self.request_size},'
-            f'"http_response_content_length":{self.response_size}'
-        )
-        if source.detail.headers:
-            data += self._header_members(self.headers)
+        more = self._header_members(self.headers) if source.detail.headers else ""
         if source.detail.body_size:
             sent, answered = map(text, self.bodies)
-            data += "," + members(http_request_body=sent, http_response_body=answered)
-        source.emit(self.ended, self._link.channel, "http", "http.resp", data)
+            more += "," + members(http_request_body=sent, http_response_body=answered)
+        source.emit(
+            self.ended, self._link.channel, "http", "http.resp", self._members,
+            ',"http_status_code":', self.status,
+            ',"http_status_text":', self.reason,
+            _DURATIONS[self._role], duration / 1e6,
+            ',"http_request_content_length":', self.request_size,
+            ',"http_response_content_length":', self.response_size,
+            more,
+        )  # fmt: skip
 
     def _header_members(self, headers: Headers) -> str:
         hidden = () if self._link.source.detail.credentials else CREDENTIALS

@@ -38,9 +38,10 @@ class Listener:
         try:
             if data:
                 self._conversation = conversation.feed(time, is_read, data) or conversation
-            else:
-                for done in range(0, size, len(_ZEROS)):
-                    conversation.feed(time, is_read, _ZEROS[: size - done])
+                return
+            while size > 0:
+                conversation.feed(time, is_read, _ZEROS[:size])
+                size -= len(_ZEROS)
         except NotHttp:
             conversation.close(time)
             self._conversation = None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _LARGEST_HEAD = 1 << 20
 _END_OF_HEAD = b"\r\n\r\n"
+_BODILESS = {b"HEAD", b"CONNECT"}
 _SWITCHING_PROTOCOLS = 101
 
 
@@ -25,6 +26,7 @@ class _Requests:
         self._exchange = Exchange(link, role)
         self._target = b""
         self._headers: Headers = []
+        self.may_be_bodiless = False  # a response on this connection
         self.parser = HttpRequestParser(self)
         self.time = self.head_size = 0
 
@@ -40,8 +42,10 @@ class _Requests:
             exchange = exchanges[0]
         else:
             exchanges.append(exchange := Exchange(self._link, self._role))
-        version = f'"http_flavor":"{self.parser.get_http_version()}","http_scheme":"{self._scheme}"'
-        exchange.request(self.time, self.parser.get_method(), self._target, version, self._headers)
+        version = f',"http_flavor":"{self.parser.get_http_version()}","http_scheme":"{self._scheme}",'
+        if (method := self.parser.get_method()) in _BODILESS:
+            self.may_be_bodiless = True
+        exchange.request(self.time, method, self._target, version, self._headers)
         self._exchange, self._target, self.head_size = exchange, b"", 0
 
     def on_body(self, data: bytes) -> None:
@@ -114,7 +118,7 @@ class Http1:
         side.time = time
         side.head_size += len(data)
         try:
-            if side is self._responses and self._has_bodiless():
+            if side is self._responses and self._requests.may_be_bodiless:
                 self._feed_by_heads(data)
             else:
                 side.parser.feed_data(data)
@@ -128,12 +132,6 @@ class Http1:
         if side.head_size > _LARGEST_HEAD:
             raise NotHttp
         return None
-
-    def _has_bodiless(self) -> bool:
-        for exchange in self._exchanges:  # noqa: SIM110
-            if exchange.method in (b"HEAD", b"CONNECT"):
-                return True
-        return False
 
     def _feed_by_heads(self, data: bytes) -> None:
         """Only the request shows that no body follows these heads, and the parser cannot be told."""

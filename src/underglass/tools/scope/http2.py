@@ -33,7 +33,7 @@ class _Side:
 class Http2:
     def __init__(self, link: Link, scheme: str, is_server: bool) -> None:
         self._link = link
-        self._version = f'"http_flavor":"2.0","http_scheme":"{scheme}"'
+        self._version = f',"http_flavor":"2.0","http_scheme":"{scheme}",'
         self._is_server = is_server
         self._keeps_bodies = link.source.detail.body_size
         self._sides = _Side(_PREFACE), _Side(b"")

@@ -50,7 +50,7 @@ class Meter:
             metrics += [Metric(name, "gauge", gauges[name], "connection") for name in names]
             with suppress(OSError):  # it has just ended, or its descriptors are not ours to see
                 metrics.extend(self._process(time))
-        self._source.lines += [metric.line(time, self._source.identity) for metric in metrics]
+        self._source.lines.add(*(metric.line(time, self._source.identity) for metric in metrics))
         self._time = time
 
     def _counters(self, descriptors: Collection[Descriptor]) -> Iterator[Metric]:

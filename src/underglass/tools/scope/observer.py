@@ -5,8 +5,8 @@ from time import time_ns
 
 from underglass.analysis.interposition.interposer import Message
 from underglass.analysis.interposition.layouts import MESSAGE_ENDED, MESSAGE_STARTED
+from underglass.tools.scope._native import Lines, dispatch
 from underglass.tools.scope.events import Detail, Source, members
-from underglass.tools.scope.layouts import SCOPE_READ, SCOPE_WROTE
 from underglass.tools.scope.processes import HANDLERS, Process
 
 
@@ -16,26 +16,18 @@ class Observer:
         self._detail = detail
         self._configuration = configuration
         self._processes: dict[int, Process] = {}
-        self.lines: list[str] = []
+        self.lines = Lines()
 
     def take(self, messages: list[Message]) -> None:
-        processes = self._processes
-        for time, kind, pid, tid, first, second, data in messages:
-            process = processes.get(pid)
-            if kind == MESSAGE_STARTED:
-                self._start(time, pid, first, second, data)
-            elif not process:
-                continue
-            elif kind == SCOPE_READ:
-                if descriptor := process.descriptors.get(first):
-                    descriptor.read(time, second, data)
-            elif kind == SCOPE_WROTE:
-                if descriptor := process.descriptors.get(first):
-                    descriptor.wrote(time, second, data)
-            elif handler := HANDLERS.get(kind):
-                handler(process, time, tid, first, second, data)
-            elif kind == MESSAGE_ENDED:
-                processes.pop(pid).exited(time, first if second else None)
+        dispatch(messages, self._processes, HANDLERS, self._start_or_end)
+
+    def _start_or_end(
+        self, time: int, kind: int, pid: int, tid: int, first: int, second: int, data: bytes
+    ) -> None:
+        if kind == MESSAGE_STARTED:
+            self._start(time, pid, first, second, data)
+        elif kind == MESSAGE_ENDED and pid in self._processes:
+            self._processes.pop(pid).exited(time, first if second else None)
 
     def _start(self, time: int, pid: int, parent: int, ids: int, arguments: bytes) -> None:
         former = self._processes.get(pid)
@@ -50,7 +42,7 @@ class Observer:
         facts = {"pid": pid, "ppid": parent, "uid": uid, "gid": gid, "hostname": socket.gethostname()}
         facts |= {"procname": source.name, "cmd": source.command, "id": source.id}
         info = {"process": facts, "configuration": self._configuration}
-        self.lines.append(f"{{{members(format='ndjson', info=info)}}}\n")
+        self.lines.add(f"{{{members(format='ndjson', info=info)}}}\n")
         source.emit(time, 0, "proc", "proc.start", members(ppid=parent, op="exec" if former else "start"))
 
     def report(self) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from underglass.tools.scope import layouts
 from underglass.tools.scope.descriptors import Descriptor, File, Socket, host_and_port
 from underglass.tools.scope.dns import Question
-from underglass.tools.scope.events import Source, members, quoted, text
+from underglass.tools.scope.events import Source, members, text
 from underglass.tools.scope.layouts import Address, FileFacts, SocketFacts
 from underglass.tools.scope.metrics import Meter
 
@@ -31,7 +31,7 @@ class Process:
         self._meter.report(time, set(self.descriptors.values()), is_running=True)
 
     def end(self, time: int) -> None:
-        self.closed(time, 0, 0, 2**32, b"")
+        self._release_all(time, range(2**32))
         self._meter.report(time, (), is_running=False)
 
     def exited(self, time: int, status: int | None) -> None:
@@ -59,7 +59,13 @@ class Process:
         self.descriptors[number] = File(self.source, time, data[:_FACTS], path, "open")
 
     def closed(self, time: int, thread: int, first: int, last: int, data: bytes) -> None:
-        for number in (first,) if first == last else [it for it in self.descriptors if first <= it <= last]:
+        if first == last:
+            self._release(time, first)
+        else:
+            self._release_all(time, range(first, last + 1))
+
+    def _release_all(self, time: int, numbers: range) -> None:
+        for number in [each for each in self.descriptors if each in numbers]:
             self._release(time, number)
 
     def found_file(self, time: int, thread: int, number: int, _: int, data: bytes) -> None:
@@ -81,7 +87,7 @@ class Process:
 
     def _failed(self, time: int, operation: str, path: bytes, error: int) -> None:
         self.source.counts["fs.error"] += 1
-        data = f'"file":{quoted(path)},"op":"{operation}","error":"{errno.errorcode.get(error, error)}"'
+        data = members(file=text(path), op=operation, error=errno.errorcode.get(error, str(error)))
         self.source.emit(time, 0, "fs", "fs.error", data)
 
     def open_failed(self, time: int, thread: int, directory: int, error: int, path: bytes) -> None:
@@ -92,7 +98,7 @@ class Process:
 
     def deleted(self, time: int, thread: int, directory: int, _: int, path: bytes) -> None:
         self.source.emit(
-            time, 0, "fs", "fs.delete", f'"file":{quoted(self._path(directory, path))},"op":"unlink"'
+            time, 0, "fs", "fs.delete", members(file=text(self._path(directory, path)), op="unlink")
         )
 
     def connect_failed(self, time: int, thread: int, number: int, error: int, data: bytes) -> None:
@@ -128,7 +134,7 @@ class Process:
             question.answer(time, [host_and_port(address)[0] for address in found])
 
     def console(self, time: int, thread: int, number: int, _: int, data: bytes) -> None:
-        self.source.emit(time, 0, "console", _STREAMS[number], f'"message":{quoted(data)}')
+        self.source.emit(time, 0, "console", _STREAMS[number], '"message":', data)
 
     def ids(self, time: int, thread: int, uid: int, gid: int, data: bytes) -> None:
         self.source.set_ids(uid, gid)

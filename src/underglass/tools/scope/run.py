@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import time
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from underglass.tools.scope.hooks import hooks_for
 from underglass.tools.scope.metrics import Metric
 from underglass.tools.scope.observer import Observer
 
-_METRIC = '{"type":"metric"'
+_METRIC = re.compile(rb'\{"type":"metric","body":\{.*\n')
 
 
 class Options(NamedTuple):
@@ -65,18 +66,14 @@ class Scope:
                     "scope.dropped", "counter", dropped, "event", "," + members(to=destination.name)
                 )
                 identity = members(proc="underglass", pid=os.getpid(), host=socket.gethostname())
-                self._observer.lines.append(metric.line(time.time_ns(), identity))
+                self._observer.lines.add(metric.line(time.time_ns(), identity))
 
     def _deliver(self) -> None:
-        if not (lines := self._observer.lines):
+        if not (lines := self._observer.lines.take()):
             return
         if self.activity:
-            for line in lines:
+            for line in lines.splitlines():
                 self.activity.add(json.loads(line))
-        everything = "".join(lines).encode()
         for destination in self._destinations:
-            if destination.takes_events:
-                destination.put(everything)
-            elif metrics := "".join(line for line in lines if line.startswith(_METRIC)):
-                destination.put(metrics.encode())
-        lines.clear()
+            if wanted := lines if destination.takes_events else b"".join(_METRIC.findall(lines)):
+                destination.put(wanted)
