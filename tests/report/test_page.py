@@ -171,3 +171,16 @@ def test_both_colour_schemes_are_followed(opened, put):
         colours = map(page.find("body")[0].value_of_css_property, ("background-color", "color"))
         lightness[scheme] = [int(it.removeprefix("rgba(").split(",")[0]) > 128 for it in colours]
     assert lightness == {"dark": [False, True], "light": [True, False]}
+
+
+def test_scopes_events_are_summed_and_can_be_searched(opened, put, cli, report):
+    put("data", "x" * 12_345)
+    for name in ("first", "second"):
+        cli("scope", "-o", name, "--", "sha256sum", "data", MARKUP)
+    assert "24,690 0 2 data" in " ".join(report("first", "second").split())
+    page = opened("first", "second")
+    assert page.texts("h2")[:2] == ["Files", "Looked for and not found"]
+    assert page.texts("tbody tr")[0] == "24,690 0 2 data"
+    page.find("input")[1].send_keys("ONERROR")
+    assert page.texts("section:nth-of-type(2) tbody tr") == [f"2 {MARKUP}"]
+    assert not page.driver.execute_script("return window.ran")

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from underglass.errors import printable
 
@@ -34,9 +34,10 @@ class _Sums(dict[str, list[int]]):
 
 class Activity:
     def __init__(self) -> None:
-        self.commands: list[str] = []  # the first only
+        self.command = ""  # of the first process
         self._files, self._absent, self._deleted = _Sums(), _Sums(), _Sums()
         self._peers, self._names, self._targets = _Sums(), _Sums(), _Sums()
+        self._all_sums = self._files, self._absent, self._deleted, self._peers, self._names, self._targets
         self._latencies: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
     def add(self, record: Any) -> None:
@@ -44,7 +45,7 @@ class Activity:
         if record.get("type") != "evt":
             return
         source, data = record["body"]["source"], record["body"]["data"]
-        self.commands = self.commands or [str(record["body"]["cmd"])]
+        self.command = self.command or str(record["body"]["cmd"])
         if source == "fs.close":
             self._files.add(str(data["file"]), data["file_read_bytes"], data["file_write_bytes"], 1)
         elif source == "fs.error" and data["error"] == "ENOENT":
@@ -66,6 +67,15 @@ class Activity:
         self._targets.add(
             f"{status} {data['http_method']} {target}", 1, data.get("http_response_content_length", 0)
         )
+
+    def merged(self, other: Self) -> Self:
+        """Itself, with the other added."""
+        for ours, theirs in zip(self._all_sums, other._all_sums, strict=True):
+            for key, figures in theirs.items():
+                ours.add(key, *figures)
+        for key, steps in other._latencies.items():
+            self._latencies[key] += steps
+        return self
 
     def tables(self) -> list[Table]:
         statuses = [

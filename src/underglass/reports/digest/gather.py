@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from underglass.errors import InputError, warn
+from underglass.reports.activity import Activity
 from underglass.reports.digest.costs import CostSum
 from underglass.reports.digest.findings import FindingSum
 from underglass.reports.digest.heaps import HeapSum
@@ -22,6 +23,7 @@ class Digest:
     def __init__(self, event: str | None) -> None:
         self.costs: dict[tuple[str, tuple[str, ...]], CostSum] = {}
         self.heap: HeapSum | None = None
+        self.activity: Activity | None = None
         self.findings = FindingSum()
         self.paths: list[str] = []
         self.traces: list[str] = []
@@ -34,6 +36,8 @@ class Digest:
             rank = rank_name(path, run.variables if isinstance(run, Check) else {})
             if isinstance(run, Check):
                 self.findings.add(run, rank)
+            elif isinstance(run, Activity):
+                self.activity = self.activity.merged(run) if self.activity else run
             elif isinstance(run, HeapProfile):
                 self.heap = self.heap or HeapSum(run)
                 self.heap.add(run, rank)

@@ -25,6 +25,8 @@ def summary_lines(digest: Digest, sources: Sources, rows: int) -> list[str]:
         sections.append(list(_heap(digest.heap, rows)))
     if digest.findings.ranks:
         sections.append(list(_findings(digest.findings, sources)))
+    if digest.activity:
+        sections.append(list(digest.activity.lines(rows)))
     return [line for section in sections for line in ("", *section)][1:]
 
 

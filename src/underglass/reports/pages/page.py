@@ -23,6 +23,7 @@ _SCRIPTS = (
     "heap.js",
     "findings.js",
     "changes.js",
+    "activity.js",
     "main.js",
 )
 

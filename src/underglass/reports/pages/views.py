@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from underglass.errors import printable
+from underglass.reports.activity import Activity
 from underglass.reports.call_graph import Function
 from underglass.reports.digest.changes import Comparison
 from underglass.reports.digest.costs import CostSum
@@ -31,6 +32,7 @@ def page_data(digest: Digest, changes: Sequence[Comparison], sources: Sources) -
     views += [_findings(digest.findings, excerpts)] if digest.findings.ranks else []
     views += [_heap(digest.heap, excerpts)] if digest.heap else []
     views += [_costs(costs, excerpts) for costs in digest.costs.values()]
+    views += [_activity(digest.activity)] if digest.activity else []
     return {"views": views, "files": excerpts.files(), "leftOut": digest.left_out}
 
 
@@ -39,6 +41,14 @@ def _names(name: str) -> tuple[str, str]:
     name = printable(name)
     short = short_name(name)
     return name, "" if short == name else short
+
+
+def _activity(activity: Activity) -> _Json:
+    tables = [
+        (title, columns, [(*row[:-1], printable(row[-1])) for row in rows])
+        for title, columns, rows in activity.tables()
+    ]
+    return {"kind": "activity", "title": "scope", "command": printable(activity.command), "tables": tables}
 
 
 def _changes(changes: Sequence[Comparison]) -> _Json:

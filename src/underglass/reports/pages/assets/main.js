@@ -1,6 +1,6 @@
 // A tab for each view. A view is made when it is first shown.
 
-const VIEWS = { changes: changesView, findings: findingsView, heap: heapView, costs: costsView };
+const VIEWS = { changes: changesView, findings: findingsView, heap: heapView, costs: costsView, activity: activityView };
 
 const panels = data.views.map(() => element("div", { role: "tabpanel" }));
 const tabs = data.views.map((view, at) => element("button", { role: "tab", onclick: () => showView(at) }, view.title));
