@@ -177,6 +177,8 @@ class ProbingWriter(Writer):
         for attached in probes:
             probe, input, counters, _ = attached
             template = probe._template = probe._template or compile_probe(probe._build())
+            if template.gentle and live and not self._lost:
+                template = template.gentle
             if input == "taken":
                 self._need_flags(live)
                 code += inputs.taken(statement.code) + inputs.KEEP_TAKEN

@@ -38,6 +38,7 @@ class Template(NamedTuple):
     ]  # the end of each displacement, and its offset in the site's counters
     keeps_flags: bool
     always: Any  # the detail of an exit that is the whole probe
+    gentle: "Template | None" = None  # does the same and keeps the flags, for where they are live
 
 
 class _InThread(NamedTuple):
@@ -219,4 +220,19 @@ def compile_probe(code: Code) -> Template:
         start.lea(RSP, (RSP, -emitter.frame_size))
     keeps_flags = not emitter.clobbered >> FLAGS & 1
     body, exits, counters = bytes(emitter.asm.code), tuple(emitter.exits), tuple(emitter.counters)
-    return Template(bytes(start.code), borrowed, body, exits, counters, keeps_flags, None)
+    return Template(bytes(start.code), borrowed, body, exits, counters, keeps_flags, None, _gentle(code))
+
+
+def _gentle(code: Code) -> Template | None:
+    """For a probe that only adds a constant to a counter. To save the flags would cost several times more."""
+    if len(code) != 2 or code[0].op not in ("count", "local_add") or code[1].detail:
+        return None
+    base, offset, amount = code[0].arguments
+    if base or not (isinstance(offset, int) and isinstance(amount, int) and fits32(amount)):
+        return None
+    asm = Assembler()
+    asm.code += (load := sequences.in_thread(b"\x8b", R10, offset))
+    asm.lea(R10, (R10, amount))
+    asm.code += sequences.in_thread(b"\x89", R10, offset)
+    counters = ((len(load), offset), (len(asm.code), offset)) if code[0].op == "count" else ()
+    return Template(b"", 0, bytes(asm.code), (), counters, True, None)
