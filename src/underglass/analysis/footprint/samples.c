@@ -23,6 +23,7 @@ static struct {
     struct ug_sample now, peak;
 } state;
 
+static bool has_threads; /* until then, the lock is not needed */
 static struct ug_zone accounts;
 static struct ug_sample samples[UG_MOST_SNAPSHOTS];
 static uint64_t sample_count, interval, since_detailed, first_tick, last_before_peak;
@@ -34,9 +35,17 @@ static inline struct ug_footprint_thread *own_part(struct ug_guest *guest)
 
 static inline void lock(void)
 {
+    if (!has_threads)
+        return;
     for (int tries = 0; tries < SPINS && __atomic_load_n(&state.lock, __ATOMIC_RELAXED); tries++)
         __builtin_ia32_pause();
     ug_lock(&state.lock);
+}
+
+static inline void unlock(void)
+{
+    if (has_threads)
+        ug_unlock(&state.lock);
 }
 
 static inline uint64_t total(void)
@@ -168,7 +177,7 @@ __attribute__((noinline)) static uint32_t open_account(struct ug_guest *guest, u
         ((struct account *)ug_extend_zone(&accounts, UG_ACCOUNT_ZONE, sizeof *ACCOUNTS))->stack = stack;
     if (!*word)
         *word = is_ignored ? IGNORED : accounts.used / sizeof *ACCOUNTS;
-    ug_unlock(&state.lock);
+    unlock();
     return *word;
 }
 
@@ -202,14 +211,14 @@ void ug_footprint_change(struct ug_guest *guest, const struct ug_holding *gone, 
     lock();
     int64_t change = post(from, gone, -1);
     settle(guest, change + post(to, come, 1));
-    ug_unlock(&state.lock);
+    unlock();
 }
 
 UG_HELPER(stack_moved)
 {
     lock();
     settle(guest, 0);
-    ug_unlock(&state.lock);
+    unlock();
 }
 
 /* Threads */
@@ -219,7 +228,7 @@ static void begin_thread(struct ug_guest *guest)
     lock();
     own_part(guest)->sp = guest->registers[UG_RSP];
     own_part(guest)->window_size = 0;
-    ug_unlock(&state.lock);
+    unlock();
 }
 
 /* With the lock held. */
@@ -240,6 +249,7 @@ void ug_footprint_handle(struct ug_guest *guest, const struct ug_event *event)
 {
     switch (event->kind) {
     case UG_EVENT_THREAD_CREATE:
+        has_threads = true;
         own_part((struct ug_guest *)event->address)->stack_size = 0;
         break;
     case UG_EVENT_THREAD_START:
@@ -248,7 +258,7 @@ void ug_footprint_handle(struct ug_guest *guest, const struct ug_event *event)
     case UG_EVENT_THREAD_EXIT:
         lock();
         end_thread(own_part((struct ug_guest *)event->address));
-        ug_unlock(&state.lock);
+        unlock();
         break;
     case UG_EVENT_FORKING:
     case UG_EVENT_FORKED:

@@ -6,6 +6,9 @@
 #define MALLOCX_ZERO 0x40
 #define SHORT_RUN 256 /* bytes for which a loop beats a string instruction */
 
+#define HOT __attribute__((always_inline)) static inline
+#define COLD __attribute__((noinline)) static
+
 struct ug_heap_settings ug_heap_settings;
 
 struct call {
@@ -61,7 +64,7 @@ static void announce_margins(const struct site *site, const struct ug_heap_block
     ug_on_heap_map(end, after < 2 * UG_PAGE_SIZE ? after : 2 * UG_PAGE_SIZE);
 }
 
-static inline bool find_room(struct ug_heap_thread *thread, uint64_t room, struct site *site)
+HOT bool find_room(struct ug_heap_thread *thread, uint64_t room, struct site *site)
 {
     if (ug_likely(room <= LARGEST_SLOT)) {
         unsigned class = class_of((room + LEAST_ALIGNMENT - 1) / LEAST_ALIGNMENT);
@@ -74,7 +77,7 @@ static inline bool find_room(struct ug_heap_thread *thread, uint64_t room, struc
     return span && locate(span_address(span), site);
 }
 
-static inline bool allocate(struct call *call, bool is_moving, struct ug_heap_block *block)
+HOT bool allocate(struct call *call, bool is_moving, struct ug_heap_block *block)
 {
     uint64_t size = call->size, alignment = call->alignment;
     uint32_t stack = stack_if(call->guest, UG_KEEP_ALLOCATION);
@@ -84,14 +87,16 @@ static inline bool allocate(struct call *call, bool is_moving, struct ug_heap_bl
     bool is_large = !site.span->slot_size;
     if (is_large)
         site.span->size = size;
-    *site.record = (struct record){.stack = stack,
-                                   .thread = call->guest->number,
-                                   .size = size,
-                                   .state = LIVE,
-                                   .family = call->thread->is_retrying ? UG_FAMILY_ANY : call->family,
-                                   .alignment = alignment ? __builtin_ctzll(alignment) + 1 : 0};
+    struct record *record = site.record;
+    record->stack = stack;
+    record->release_stack = 0;
+    record->thread = call->guest->number;
+    record->size = size;
+    record->family = call->thread->is_retrying ? UG_FAMILY_ANY : call->family;
+    record->alignment = alignment ? __builtin_ctzll(alignment) + 1 : 0;
+    record->state = LIVE;
     call->thread->is_retrying = false;
-    *block = block_at(&site);
+    read_block(&site, block);
     block->is_zeroed = call->zeroes;
     block->is_moving = is_moving;
     if (is_large)
@@ -109,7 +114,7 @@ static inline bool find_live(uint64_t address, struct site *site)
     return locate(address, site) && site->record->state == LIVE && block_address(site) == address;
 }
 
-static void report(const struct call *call, uint64_t kind, uint64_t first, uint64_t second)
+COLD void report(const struct call *call, uint64_t kind, uint64_t first, uint64_t second)
 {
     if (ug_heap_settings.checks)
         ug_report(call->guest, &(struct ug_error){.kind = kind,
@@ -120,7 +125,7 @@ static void report(const struct call *call, uint64_t kind, uint64_t first, uint6
                                                   .values = {first, second, call->family}});
 }
 
-static inline void release(struct call *call, const struct site *site, uint32_t stack, bool is_moving)
+HOT void release(struct call *call, const struct site *site, uint32_t stack, bool is_moving)
 {
     uint8_t live = LIVE;
     if (!__atomic_compare_exchange_n(&site->record->state, &live, RELEASED, false, __ATOMIC_ACQ_REL,
@@ -129,7 +134,8 @@ static inline void release(struct call *call, const struct site *site, uint32_t 
         return;
     }
     site->record->release_stack = stack;
-    struct ug_heap_block block = block_at(site);
+    struct ug_heap_block block;
+    read_block(site, &block);
     block.is_moving = is_moving;
     if (ug_heap_settings.stacks & UG_KEEP_LATEST)
         site->record->stack = 0;
@@ -146,7 +152,8 @@ static inline void release(struct call *call, const struct site *site, uint32_t 
 /* Only if it would not leave the slot mostly empty. */
 static bool resize_in_place(struct call *call, const struct site *site)
 {
-    struct ug_heap_block from = block_at(site);
+    struct ug_heap_block from;
+    read_block(site, &from);
     uint64_t capacity = site->span->slot_size ? site->span->slot_size : site->span->granules * GRANULE;
     uint64_t needed = from.address - site->slot + call->size + !call->size + from.redzone;
     if (call->size > capacity || needed > capacity || needed < capacity / 2 || call->alignment ||
@@ -156,7 +163,8 @@ static bool resize_in_place(struct call *call, const struct site *site)
     site->record->size = call->size;
     if (!site->span->slot_size)
         site->span->size = call->size;
-    struct ug_heap_block to = block_at(site);
+    struct ug_heap_block to;
+    read_block(site, &to);
     if (to.size > from.size && ug_heap_settings.malloc_fill >= 0)
         memset((void *)(to.address + from.size), ug_heap_settings.malloc_fill, to.size - from.size);
     if (!site->span->slot_size)
@@ -170,7 +178,7 @@ static bool resize_in_place(struct call *call, const struct site *site)
 
 /* Checks */
 
-static inline void check_pairing(const struct call *call, const struct site *site)
+HOT void check_pairing(const struct call *call, const struct site *site)
 {
     const struct ug_heap_function *function = call->function;
     unsigned family = site->record->family;
@@ -189,7 +197,7 @@ static inline void check_pairing(const struct call *call, const struct site *sit
 }
 
 /* Completes the size and the alignment of a request. False if it must fail. */
-static inline bool settle_request(struct call *call)
+HOT bool settle_request(struct call *call)
 {
     const struct ug_heap_function *function = call->function;
     uint64_t count = argument_or(call, function->count, 1), alignment = call->alignment;
@@ -219,7 +227,7 @@ static inline bool settle_request(struct call *call)
 /* Operations. Each gives false to let the real function run. */
 
 /* The real function knows how to fail: where errno is, which handler to call and what to throw. */
-static bool fail(struct call *call)
+COLD bool fail(struct call *call)
 {
     const struct ug_heap_function *function = call->function;
     if (function->rules & UG_RULE_OPERATOR && call->size < UG_HEAP_ZONE_SIZE) {
@@ -245,7 +253,7 @@ static bool store(struct call *call, uint64_t address, const void *data, size_t 
     return true;
 }
 
-static inline bool do_allocate(struct call *call)
+HOT bool do_allocate(struct call *call)
 {
     struct ug_heap_block block;
     if (!settle_request(call) || !allocate(call, false, &block))
@@ -261,7 +269,7 @@ static inline bool is_not_ours(const struct call *call)
     return ug_heap_settings.has_own_blocks && !ug_in_heap(call->pointer);
 }
 
-static inline bool do_release(struct call *call)
+HOT bool do_release(struct call *call)
 {
     struct site site;
     if (ug_likely(find_live(call->pointer, &site))) {
@@ -275,7 +283,7 @@ static inline bool do_release(struct call *call)
     return true;
 }
 
-static bool do_resize(struct call *call)
+COLD bool do_resize(struct call *call)
 {
     struct site site;
     if (!call->pointer)
@@ -298,7 +306,8 @@ static bool do_resize(struct call *call)
     }
     if (is_valid && !ug_heap_settings.quarantine && resize_in_place(call, &site))
         return true;
-    struct ug_heap_block from = block_at(&site), to;
+    struct ug_heap_block from, to;
+    read_block(&site, &from);
     if (!is_valid || !allocate(call, true, &to)) {
         if (call->function->rules & UG_RULE_FREES_ON_FAILURE)
             release(call, &site, stack_if(call->guest, UG_KEEP_RELEASE), false);
@@ -311,7 +320,7 @@ static bool do_resize(struct call *call)
     return true;
 }
 
-static bool do_duplicate(struct call *call)
+COLD bool do_duplicate(struct call *call)
 {
     uint64_t limit = argument_or(call, call->function->size, UINT64_MAX), length = 0;
     char letter = 1;
@@ -338,7 +347,7 @@ static bool do_measure(struct call *call)
     return !is_not_ours(call);
 }
 
-static bool do_inform(struct call *call)
+COLD bool do_inform(struct call *call)
 {
     enum { ARENA, IN_USE = 7, NOT_IN_USE, FIELDS = 10 };
     struct ug_heap_totals totals = ug_heap_totals();

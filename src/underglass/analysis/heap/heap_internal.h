@@ -107,17 +107,19 @@ static inline uint64_t block_size(const struct site *site)
     return site->span->slot_size ? site->record->size : site->span->size;
 }
 
-static inline struct ug_heap_block block_at(const struct site *site)
+/* Field by field: to build the whole and copy it would stall on the narrow stores. */
+static inline void read_block(const struct site *site, struct ug_heap_block *block)
 {
     const struct record *record = site->record;
-    return (struct ug_heap_block){.address = block_address(site),
-                                  .size = block_size(site),
-                                  .stack = record->stack,
-                                  .release_stack = record->release_stack,
-                                  .thread = record->thread,
-                                  .redzone = ug_heap_settings.redzone,
-                                  .family = record->family,
-                                  .is_live = record->state == LIVE};
+    block->address = block_address(site);
+    block->size = block_size(site);
+    block->stack = record->stack;
+    block->release_stack = record->release_stack;
+    block->thread = record->thread;
+    block->redzone = ug_heap_settings.redzone;
+    block->family = record->family;
+    block->is_live = record->state == LIVE;
+    block->is_zeroed = block->is_moving = false;
 }
 
 /* Sizes from 1: in steps of 1 up to 16, and then eight to each doubling. */

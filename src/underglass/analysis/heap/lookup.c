@@ -6,7 +6,7 @@ bool ug_heap_find(uint64_t address, struct ug_heap_block *block)
     struct site site;
     if (!locate(address, &site) || site.record->state == UNUSED)
         return false;
-    *block = block_at(&site);
+    read_block(&site, block);
     return true;
 }
 
