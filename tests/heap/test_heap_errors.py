@@ -12,6 +12,7 @@ START = """
     #include <stdlib.h>
     #include <sys/mman.h>
     #include <sys/wait.h>
+    #include <ucontext.h>
     #include <unistd.h>
     #include <new>
     #include <valgrind/memcheck.h>
@@ -173,3 +174,24 @@ def test_registered_stacks_get_ids_that_are_used_again(errors_of):
         int two = VALGRIND_STACK_REGISTER(pool + 100, pool + 199);
         VALGRIND_STACK_DEREGISTER(one);
         assert(one != two && VALGRIND_STACK_REGISTER(pool, pool + 9) == one)""")
+
+
+def test_a_registered_stack_is_the_running_threads(errors_of):
+    errors = errors_of("""static ucontext_t outer, inner;
+        char *stack = (char *)mmap(0, 1 << 16, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        VALGRIND_STACK_REGISTER(stack, stack + 65535);
+        getcontext(&inner);
+        inner.uc_stack = {stack, 0, 1 << 16}; inner.uc_link = &outer;
+        makecontext(&inner, [] { int local; free(&local); }, 0);
+        swapcontext(&outer, &inner)""")
+    assert places(errors)[0].startswith("on thread 1's stack / in frame #1")
+
+
+def test_a_child_that_outlives_its_parent_keeps_the_parents_stacks(errors_of):
+    errors = errors_of("""void *block = malloc(5);
+        for (int each = 0; each < 8; each++) if (fork()) _exit(0);
+        free(block); free(block)""")
+    assert [[frame.function for frame in note.stack] for note in errors[0].notes] == [
+        ["free", "main"],
+        ["malloc", "main"],
+    ]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from underglass.analysis.errors import layouts
 from underglass.analysis.errors.layouts import Error, ErrorRow
-from underglass.analysis.errors.stacks import Stacks
+from underglass.analysis.errors.stacks import History, Stacks
 
 if TYPE_CHECKING:
     from underglass import GuestProcess, GuestThread
@@ -30,13 +31,16 @@ class Errors:
         self.kinds: dict[int, Wording] = {}
         self._friendly, self._depth = friendly, depth
         self._stacks: dict[GuestProcess, Stacks] = {}
+        # A child may start after its parent has finished.
+        self._histories: WeakKeyDictionary[GuestProcess, History] = WeakKeyDictionary()
         # By the address of its row: an error's handle, and how many of it the report has.
         self._reported: dict[GuestProcess, dict[int, tuple[int, int]]] = {}
 
     def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
         depth = min(self._depth or process.report.log.options.num_callers, layouts.MOST_FRAMES)
-        inherited = self._stacks.get(parent) if parent else None
-        self._stacks[process] = Stacks(process, depth, inherited)
+        self._histories[process] = history = list(self._histories[parent]) if parent else []
+        self._stacks[process] = Stacks(process, history)
+        self._stacks[process].set_depth(depth)
         self._reported[process] = {}
         if parent:
             process.call("ug_forget_errors")

@@ -180,7 +180,8 @@ uint32_t ug_entry_stack_id(struct ug_guest *guest)
     return stack_id(guest, true);
 }
 
-/* For the controller: a StackPlace, of the thread whose stack starts next above the address; or 0. */
+/* For the controller: a StackPlace, of the thread whose stack starts next above the address; or 0.
+ * A registered stack counts as that of the asking thread while it runs there. */
 uint64_t ug_place_on_stack(struct ug_guest *guest, uint64_t address)
 {
     static struct ug_stack_place place;
@@ -191,10 +192,13 @@ uint64_t ug_place_on_stack(struct ug_guest *guest, uint64_t address)
         if (address < top && (!owner || top < place.top))
             owner = each, place.top = top;
     }
+    const struct ug_registered_stack *registered = ug_registered_stack(address);
+    bool is_borrowed = registered && registered == ug_registered_stack(guest->registers[UG_RSP]);
+    owner = is_borrowed ? guest : owner;
     if (!owner)
         return 0;
     place = (struct ug_stack_place){.thread = owner->number,
-                                    .top = ug_shared_local(owner)->stack_top,
+                                    .top = is_borrowed ? registered->end : ug_shared_local(owner)->stack_top,
                                     .thread_sp = owner->registers[UG_RSP]};
     if (owner != guest) /* Its registers are not in its Guest while it runs. */
         return (uint64_t)&place;

@@ -9,20 +9,23 @@ if TYPE_CHECKING:
     from underglass.reports.findings import Stack
     from underglass.symbols.module import Module
 
+History = list[tuple[int, "Module"]]  # each with the id that the next new stack got
+
 _EXACT = 1 << 63  # marks a frame that is not a return address
 
 
 class Stacks:
-    """Those of one process. It remembers every module, so a stack keeps its names after a dlclose."""
+    """Those of one process. `history` gets every module, so that a stack keeps its names after a dlclose."""
 
-    def __init__(self, process: "GuestProcess", depth: int, parent: "Stacks | None") -> None:
+    def __init__(self, process: "GuestProcess", history: History) -> None:
         self._process = process
         self._table = process.symbol("ug_stack_table")
-        self._modules: list[tuple[int, Module]] = list(parent._modules) if parent else []  # with the next id
+        self._modules = history
         self._named: dict[int, Stack] = {}
         self._frames: dict[tuple[int, Module | None], Stack] = {}
-        if not parent:
-            process.write(self._table, bytes(StackTable(depth=depth)))
+
+    def set_depth(self, depth: int) -> None:
+        self._process.write(self._table + StackTable.offset("depth"), depth.to_bytes(4, "little"))
 
     def add_module(self, module: "Module") -> None:
         table = StackTable.from_buffer_copy(self._process.read(self._table, StackTable.SIZE))

@@ -2,6 +2,7 @@
 
 import time
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 from underglass.analysis.footprint import layouts
 from underglass.analysis.footprint.layouts import FootprintSettings, FootprintThread, Sample, Samples, Share
@@ -33,7 +34,7 @@ class Footprint:
 
     def __init__(self, settings: FootprintSettings, counts_pages: bool) -> None:
         self._settings, self._counts_pages = settings, counts_pages
-        self._starts: dict[GuestProcess, float] = {}
+        self._starts: WeakKeyDictionary[GuestProcess, float] = WeakKeyDictionary()
         self.cache_key = settings.unit == layouts.TIME_IN_INSTRUCTIONS, bool(settings.follows_stacks)
         self.helper_events = ["thread_create", "thread_start", "thread_exit", "forking", "forked"]
         self.helper_events += ["map", "unmap", "remap"] * counts_pages
@@ -44,7 +45,7 @@ class Footprint:
         instrument(block, *self.cache_key)
 
     def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
-        self._starts[process] = self._starts.get(parent or process, time.monotonic())
+        self._starts[process] = self._starts[parent] if parent else time.monotonic()
         if parent:
             return
         self._settings.largest_frame = process.report.log.options.max_stackframe
@@ -56,7 +57,7 @@ class Footprint:
 
     def finish(self, process: "GuestProcess") -> list[Moment]:
         """In order, with the peak if anything was ever held. Empty if the process has gone."""
-        milliseconds = 1000 * (time.monotonic() - self._starts.pop(process))
+        milliseconds = 1000 * (time.monotonic() - self._starts[process])
         if not process.thread:
             return []
         found = Samples.from_buffer_copy(process.read(process.call("ug_footprint_end"), Samples.SIZE))
