@@ -8,6 +8,7 @@ import underglass
 SOURCE = Path(__file__).parents[1] / "src" / "underglass"
 LAYERS = [
     "errors",
+    "progress",
     "cache",
     "layout",
     "elf",

@@ -36,7 +36,8 @@ def main(arguments: Sequence[str], friendly: bool = False, own_tool: Tool | None
     """Returns only if no program was started. `friendly` is for the commands that Valgrind does not have."""
     found = valgrind_options.parse(arguments, {name: _settings_of(name) for name in TOOLS})
     if isinstance(found, str):
-        print(found)
+        own_name = arguments[0].replace("--tool=", "underglass ", 1) if friendly else "underglass-valgrind"
+        print(found.replace("underglass-valgrind", own_name, 1))
         return 0
 
     from underglass.engine.launching import become

@@ -8,32 +8,17 @@ import sys
 import warnings
 from importlib import import_module
 
+from underglass.cli.commands import COMMANDS, SHIMS
 from underglass.errors import InputError, UnderglassError, UnderglassWarning, printable
+from underglass.progress import progress
 
-# Each is a module of this package with `main(arguments: list[str]) -> int`.
-COMMANDS = {
-    "trace": "show the library calls, functions and system calls of a program",
-    "scope": "tell what a program does with files, the network, DNS and HTTP",
-    "probe": "put a Python script's snippets into a running program",
-    "break": "stop a program when a condition holds, at native speed until then",
-    "rewrite": "put Python snippets into a copy of a program or library",
-    "memcheck": "find invalid accesses, uses of uninitialised values, bad frees and leaks",
-    "cachegrind": "find the functions and lines that miss the caches",
-    "run": "run a program under a tool of your own, which sees every instruction",
-    "callgrind": "find the calls under which most instructions run",
-    "massif": "find where the memory goes, over time and at its peak",
-    "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",
-    "report": "show, merge, compare or convert profiles, findings and traces",
-    "symbolize": "turn addresses into functions and source lines, as addr2line does",
-    "inspect": "show the functions, imports and GOT slots of a file or a live process",
-    "cache": "show or clear what is kept to make later runs faster",
-}
 FAILED = 1
 _WRITE_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main() -> int:
-    return run(sys.argv[1:])
+    shim = SHIMS.get(os.path.basename(sys.argv[0]))
+    return run([shim, *sys.argv[1:]] if shim else sys.argv[1:])
 
 
 def ltrace() -> int:
@@ -48,6 +33,7 @@ def run(arguments: list[str]) -> int:
     warnings.simplefilter("default", UnderglassWarning)
     warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    progress.is_wanted = os.isatty(2)
     try:
         status = _dispatch(arguments)
         sys.stdout.flush()
@@ -74,13 +60,17 @@ def _dispatch(arguments: list[str]) -> int:
         command = import_module(f"underglass.cli.{name}")
         gc.freeze()
         gc.enable()
-        status: int = command.main(rest)
+        try:
+            status: int = command.main(rest)
+        finally:  # argparse exits after its help
+            if rest in (["-h"], ["--help"]):
+                print(f"\nexample:\n  underglass {COMMANDS[name][1]}")
         gc.freeze()  # spares a last search of everything, just before the exit
         return status
     if name in ("-h", "--help"):
         print("usage: underglass COMMAND [OPTION...]\n\nWatch and change native Linux programs.\n")
-        print(*(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()), sep="\n")
-        print("\n`underglass COMMAND --help` gives a command's options.")
+        print(*(f"  {question:<52}{command}" for command, (question, _) in COMMANDS.items()), sep="\n")
+        print("\n`underglass COMMAND --help` gives a command's options and an example.")
     elif name in ("-V", "--version"):
         print("underglass", import_module("importlib.metadata").version("underglass"))
     else:

@@ -14,6 +14,7 @@ from underglass.dwarf.threads import lazy, parallel_map, usable_cores
 from underglass.elf.file import ElfFile
 from underglass.elf.structures import ET_REL, PT_TLS
 from underglass.errors import DwarfError, ElfError, InputError, warn
+from underglass.progress import progress
 
 if TYPE_CHECKING:  # Imported when first used: turning addresses into lines needs none of them.
     from underglass.dwarf.declarations import Function, Variable
@@ -217,7 +218,10 @@ class DebugInfo:
         """Built on all cores, or read from the cache, by the first search for a name."""
         from underglass.dwarf.names import NameIndex
 
-        return NameIndex(self._all_parts(), self.jobs)
+        with progress.doing("indexing debug information"):
+            index = NameIndex(self._all_parts(), self.jobs)
+        progress.erase()
+        return index
 
     @lazy
     def _catalog(self) -> "Catalog":

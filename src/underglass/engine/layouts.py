@@ -34,8 +34,9 @@ TURN_OF_TARGET, TURN_OF_CONTROLLER = range(2)
     ASK_TOOL,  # three numbers, for Tool.on_message
     ASK_WRAPPER,  # the name of a method, a WrappedCall
     ASK_SNIPPETS,  # see area_layouts.py
+    ASK_CALL,  # a system call that has returned: its number, its result, the address of its arguments
     RETURNED,  # not a question: the result of a function that the controller asked for
-) = range(15)
+) = range(16)
 
 PROBLEM_MEMORY, PROBLEM_CRASH, PROBLEM_INSTRUCTION, PROBLEM_SYSTEM_CALL, PROBLEM_GS = range(5)
 
@@ -80,6 +81,7 @@ class Settings(SharedStruct):
     slot_count: u32
     events_for_helpers: u32  # sets of kinds
     events_for_python: u32
+    watched_calls: Annotated[list[int], c_uint64 * 8]  # a set, for ASK_CALL
 
 
 class OwnRange(SharedStruct):

@@ -39,6 +39,7 @@ if host_machine.cpu_family() == 'x86_64'
     'engine_runtime',
     files(
       'runtime/accesses.c',
+      'runtime/breaking.c',
       'runtime/calls.c',
       'runtime/channel.c',
       'runtime/code.c',

@@ -16,6 +16,7 @@ from underglass.engine.space import CodeSpace, Library
 from underglass.engine.tool import Tool
 from underglass.errors import ProcessError
 from underglass.linux import proc
+from underglass.progress import progress
 from underglass.reports.log import ALWAYS
 from underglass.reports.report import Report
 from underglass.symbols.module import Module, ModuleFile
@@ -24,6 +25,7 @@ from underglass.x86.translate.layouts import Site
 if TYPE_CHECKING:
     from threading import RLock
 
+    from underglass.engine.descriptors import Descriptors
     from underglass.engine.snippets import Snippets
     from underglass.symbols.symbolizer import Symbolizer
 
@@ -75,6 +77,8 @@ class Server:
         self._tables: dict[ModuleFile, int] = (
             dict(parent._tables) if parent else {}
         )  # addresses of unwind tables
+        self._descriptors: Descriptors | None = None
+        self._errors_broken_at = 0
         self._parcel = 0
         self._has_started = False
         self._born = time.monotonic()
@@ -108,6 +112,11 @@ class Server:
             if self.session.snippets:  # What a thread has emitted comes before what it asks.
                 self.session.snippets.deliver(self, question.guest)
             answer = _HANDLERS[question.kind](self, *question.arguments) or 0
+            last = (
+                "ug_end_break"
+                if self.process.report.log.options.break_on_error and not outer and self._break()
+                else ""
+            )
         finally:
             self.asking = outer
         if self.process.report.must_exit and not self.is_finished:
@@ -115,9 +124,21 @@ class Server:
             self.abandon(self.process.report.exit_status(0))
             return
         parcel, self._parcel = self._parcel, 0
+        last = "ug_install" if parcel else last
         self._mailbox.send(
-            True, answer % 2**64, parcel and self.base + self.image.symbols["ug_install"], (parcel,)
+            True, answer % 2**64, self.base + self.image.symbols[last] if last else 0, (parcel,)
         )
+
+    def _break(self) -> bool:
+        """If there is a new error."""
+        count = len(self.process.report.findings)
+        if self.is_finished or self._parcel or count == self._errors_broken_at:
+            return False
+        from underglass.engine.breaking import break_at
+
+        self._errors_broken_at = count
+        break_at(GuestThread(self.process, self.asking))
+        return True
 
     def call(self, name: str, *arguments: int) -> int:
         if not self.asking:
@@ -146,6 +167,7 @@ class Server:
     def finish(self) -> None:
         if not self.is_finished:
             self.is_finished = True
+            progress.erase()
             if self.session.snippets:
                 self.session.snippets.deliver(self)
             if self._has_started:
@@ -161,6 +183,10 @@ class Server:
             self.session, self.memory, self._arenas, self._modules, self.call, self._loaded
         )
         parent, self._parent = self._parent, None
+        if self.process.report.log.options.track_fds != "no":
+            from underglass.engine.descriptors import Descriptors
+
+            self._descriptors = Descriptors(self.process, parent._descriptors if parent else None)
         self.session.tool.start(self.process, parent.process if parent else None)
         if not parent:
             self.space.find_modules(0, 1 << 63)
@@ -171,7 +197,8 @@ class Server:
         self.session.tool.on_module(self.process, module)
 
     def _translate(self, address: int, variant: int, is_known_to_change: int) -> int:
-        answer, self._parcel = self.space.translate(address, variant, bool(is_known_to_change))
+        with progress.doing("translating code that has not run before"):
+            answer, self._parcel = self.space.translate(address, variant, bool(is_known_to_change))
         return answer
 
     def _mapped(self, start: int, size: int, _: int) -> None:
@@ -217,6 +244,8 @@ class Server:
             from underglass.engine.crashes import describe
 
             process.report.fatal_signal(describe(GuestThread(process, self.asking), number, code, address))
+        if self._descriptors:
+            self._descriptors.finish()
         self.finish()
         return process.report.exit_status(status)
 
@@ -233,6 +262,12 @@ class Server:
             print_for(thread, event.address, with_stack=event.detail == _PRINTING_REQUESTS[1])
         if event.kind in tool.events:
             tool.on_event(thread, event)
+
+    def _call_returned(self, number: int, result: int, arguments: int) -> None:
+        assert self._descriptors
+        self._descriptors.on_call(
+            GuestThread(self.process, self.asking), number, result - (result >> 63 << 64), arguments
+        )
 
     def _callback(self, site: int, input: int, _: int) -> None:
         method = getattr(self.session.tool, self.process.read_string(site + Site.SIZE, 256))
@@ -316,5 +351,6 @@ _HANDLERS: dict[int, Callable[..., int | None]] = {
     layouts.ASK_PROBLEM: Server._problem,
     layouts.ASK_WRAPPER: Server._wrapper,
     layouts.ASK_SNIPPETS: Server._snippets,
+    layouts.ASK_CALL: Server._call_returned,
     layouts.ASK_TOOL: Server._message,
 }

@@ -213,7 +213,7 @@ class Session:
             if pid:
                 arguments = list(map(os.fsdecode, proc.read(pid, "cmdline").split(b"\0")[:-1]))
                 try:
-                    injected = injection.inject(pid, self.tool.image, self._settings())
+                    injected = injection.inject(pid, self.tool.image, self._settings(report))
                 except Exception:
                     os.kill(pid, signal.SIGKILL)
                     raise
@@ -238,8 +238,14 @@ class Session:
             self._servers.add(server)
         self._run(server)
 
-    def _settings(self) -> layouts.Settings:
+    def _settings(self, report: Report) -> layouts.Settings:
+        watched = 0
+        if report.log.options.track_fds != "no":
+            from underglass.engine.descriptors import watched_calls
+
+            watched = watched_calls()
         return layouts.Settings(
+            watched_calls=tuple(watched >> 64 * word & (1 << 64) - 1 for word in range(8)),
             local_size=self._local_size,
             counter_space=self._counter_space,
             wants_shadow=self.tool.shadow,

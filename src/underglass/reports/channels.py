@@ -9,6 +9,7 @@ import fcntl
 import os
 
 from underglass.errors import InputError, warn
+from underglass.progress import progress
 
 Place = tuple[str, str]  # ("fd", "2"), ("file", "log.%p") or ("socket", "127.0.0.1:1500")
 
@@ -30,6 +31,7 @@ class Channel:
         return self.descriptor is not None and os.isatty(self.descriptor)
 
     def write(self, text: str) -> None:
+        progress.erase()
         rest = memoryview(text.encode(errors="backslashreplace"))
         while rest and self.descriptor is not None:
             try:

@@ -85,6 +85,10 @@ class CoreOptions(Options):
 
     error_exitcode = number(0, "if not 0, the exit status after an error", -(2**31), 2**31 - 1)
     exit_on_first_error = switch(False, "end the process at its first error")
+    break_on_error = switch(False, "stop the process at each new error, for gdb")
+    track_fds = choice(
+        "no", {it: it for it in ("no", "yes", "all", "bad")}, "report descriptors misused or left open"
+    )
     error_limit = switch(True, "show no more than 1000 different errors")
     error_markers = option(("", ""), _markers, "BEGIN,END", "put these lines around each error")
     show_error_list = choice(
@@ -101,7 +105,12 @@ class CoreOptions(Options):
     run_libc_freeres = switch(True, "have libc free its own memory before a leak check")
     run_cxx_freeres = switch(True, "and the C++ library")
 
-    ALIASES: ClassVar[Mapping[str, str]] = {"-q": "--quiet", "-v": "--verbose", "-s": "--show-error-list=yes"}
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        "-q": "--quiet",
+        "-v": "--verbose",
+        "--break-on-error": "--break-on-error=yes",
+        "-s": "--show-error-list=yes",
+    }
     IGNORED = (
         # These tune Valgrind's own translator, scheduler and address space.
         *("--smc-check", "--fair-sched", "--scheduling-quantum", "--max-threads", "--max-guard-pages"),
@@ -116,14 +125,13 @@ class CoreOptions(Options):
         # These serve a debugger or a prompt that nothing here waits for.
         *("--vgdb", "--vgdb-poll", "--vgdb-prefix", "--vgdb-shadow-registers", "--input-fd"),
         # These turn off what is refused below.
-        *("--vgdb-stop-at=none", "--track-fds=no", "--modify-fds=no", "--xtree-memory=none"),
+        *("--vgdb-stop-at=none", "--modify-fds=no", "--xtree-memory=none"),
         *("--xtree-memory-file", "--merge-recursive-frames=0", "--sym-offsets=no", "--stats=no"),
         "--trace-syscalls=no",
     )
     REFUSED: ClassVar[Mapping[str, str]] = {
-        "--vgdb-error": "there is no gdbserver to wait for; leave it out",
+        "--vgdb-error": "there is no gdbserver to wait for; use --break-on-error",
         "--vgdb-stop-at": "there is no gdbserver to wait for; leave it out",
-        "--track-fds": "descriptors are not tracked; leave it out",
         "--modify-fds": "descriptors keep the numbers that the kernel gives; leave it out",
         "--xtree-memory": "execution trees are not written; leave it out",
         "--merge-recursive-frames": "stacks are kept whole; use --num-callers to shorten them",

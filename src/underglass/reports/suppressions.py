@@ -18,6 +18,7 @@ GENERATED_NAME = "insert_a_suppression_name_here"
 _LOCATIONS = ("fun:", "obj:", "src:")
 _LEAK_LINE = "match-leak-kinds:"
 _LEAK_KINDS = ("definite", "indirect", "possible", "reachable")
+_CORE, _CORE_KINDS = "CoreError", ("FdBadClose", "FdBadUse", "FdNotClosed")  # for every tool
 _KINDS = {  # Addr and Value end in a size. A tool that is not listed may have any kinds.
     "memcheck": "Addr Value Cond Jump Param Free Overlap Leak User CoreMem Mempool FishyValue ReallocZero "
     "BadAlign UnsafeZeroSize SizeMismatch AlignMismatch",
@@ -80,7 +81,10 @@ def _entry(body: list[tuple[int, str]], path: str, tool: str) -> Suppression | N
     tools, colon, kind = (part.strip() for part in line.partition(":"))
     if not colon or line.startswith(_LOCATIONS):
         raise _Fault(number, f"'{line}' is not TOOL:KIND; follow the name with a line such as Memcheck:Leak")
-    if tool not in (each.strip().lower() for each in tools.split(",")):
+    named = {each.strip().lower() for each in tools.split(",")}
+    if kind in _CORE_KINDS and _CORE.lower() in named:
+        tool = _CORE
+    elif tool not in named:
         return None
     kind = _ALIASES.get(kind, kind)
     if tool in _KINDS:
@@ -123,9 +127,8 @@ def suppression_for(finding: Finding, tool: str) -> Suppression | None:
         return None
     extras = [_one_line(finding.suppression_extra)] if finding.suppression_extra else []
     locations = [_one_line(_location(frame)) for frame in finding.stack] or ["obj:*"]
-    return Suppression(
-        GENERATED_NAME, "", f"{tool.capitalize()}:{finding.suppression_kind}", extras, locations
-    )
+    owner = _CORE if finding.suppression_kind in _CORE_KINDS else tool.capitalize()
+    return Suppression(GENERATED_NAME, "", f"{owner}:{finding.suppression_kind}", extras, locations)
 
 
 def as_text(generated: Suppression) -> str:

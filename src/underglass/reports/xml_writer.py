@@ -28,6 +28,7 @@ _NEAREST_KINDS = {
     "InvalidAlignment": "SyscallParam",
     "InvalidSize": "SyscallParam",
     "InvalidSizeAndAlignment": "SyscallParam",
+    **dict.fromkeys(["FdBadClose", "FdBadUse", "FdNotClosed"], "SyscallParam"),
     "Dubious": "Misc",
     "Deadlock": "Misc",
 }
