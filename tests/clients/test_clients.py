@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -32,7 +33,9 @@ def test_ctest_counts_the_defects_that_it_does_with_valgrind(faulty, shims, need
             f'add_test(NAME faulty COMMAND "{program}")\nadd_test(NAME sound COMMAND true)\n'
         )
         assert run(need("cmake"), f"-DMEMORYCHECK_COMMAND={checker}", ".", cwd=folder).returncode == 0
-        results = run(need("ctest"), "-T", "memcheck", cwd=folder).stdout.partition("Memory checking results:")[2]
+        results = run(need("ctest"), "-T", "memcheck", cwd=folder).stdout.partition(
+            "Memory checking results:"
+        )[2]
         counts.append(re.findall(r"(.*) - (\d+)", results))
     assert counts[0] == counts[1]
     assert len(counts[0]) == 3
@@ -46,7 +49,10 @@ def test_meson_fails_only_the_faulty_test(faulty, with_shims, need, tmp_path, co
     assert run(need("meson"), "setup", "build", cwd=tmp_path).returncode == 0
     wrapper = "--wrapper=valgrind --error-exitcode=1"
     output = run("meson", "test", "-C", "build", "-t", "10", wrapper, cwd=tmp_path, env=with_shims).stdout
-    assert dict(re.findall(r"^\d/2 \S*?(faulty|sound) +(\w+)", output, re.MULTILINE)) == {"faulty": "FAIL", "sound": "OK"}
+    assert dict(re.findall(r"^\d/2 \S*?(faulty|sound) +(\w+)", output, re.MULTILINE)) == {
+        "faulty": "FAIL",
+        "sound": "OK",
+    }
 
 
 EXTENSION = """#include <Python.h>
@@ -65,15 +71,24 @@ PyMODINIT_FUNC PyInit_little(void) { return PyModule_Create(&module); }
 
 
 def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, compile_c):
-    need("valgrind")  # for its headers
-    plugin = tmp_path / "plugin"
-    assert run(sys.executable, "-m", "pip", "install", "--no-deps", "-t", plugin, "pytest-valgrind").returncode == 0
+    plugin = (
+        Path(__file__).parents[2] / "build/peers"
+    )  # .ci/run puts it there, as it needs Valgrind's headers
+    if not (plugin / "pytest_valgrind").exists():
+        need("pytest-valgrind")
     compile_c(EXTENSION, f"-g -I{sysconfig.get_path('include')}", "little.so")
     names = ["sound", "leak", "overrun"]
-    (tmp_path / "test_it.py").write_text("import little\n" + "".join(f"def test_{it}(): little.{it}()\n" for it in names))
+    (tmp_path / "test_it.py").write_text(
+        "import little\n" + "".join(f"def test_{it}(): little.{it}()\n" for it in names)
+    )
     checker = ["valgrind", "--show-leak-kinds=definite", "--log-file=log"]
     tests = [sys.executable, "-m", "pytest", "-v", "--valgrind", "--valgrind-log=log", "test_it.py"]
-    output = run(*checker, *tests, cwd=tmp_path, env={**with_shims, "PYTHONMALLOC": "malloc", "PYTHONPATH": str(plugin)}).stdout
+    output = run(
+        *checker,
+        *tests,
+        cwd=tmp_path,
+        env={**with_shims, "PYTHONMALLOC": "malloc", "PYTHONPATH": str(plugin)},
+    ).stdout
     verdicts = dict(re.findall(r"::test_(\w+) ([A-Z]+)", output))
     assert verdicts == {"sound": "PASSED", "leak": "FAILED", "overrun": "FAILED"}, output
 
@@ -120,7 +135,10 @@ def test_cargo_valgrinds_command_line(faulty, compile_c, with_shims, listening, 
     assert run("valgrind", *options, compile_c(faulty, "-g"), env=with_shims).returncode == 0
     errors = list(ElementTree.fromstring(xml.result()).iter("error"))
     assert all(each.findtext("unique").startswith("0x") for each in errors)
-    assert (errors[-1].findtext("xwhat/leakedbytes"), errors[-1].findtext("xwhat/leakedblocks")) == ("24", "1")
+    assert (errors[-1].findtext("xwhat/leakedbytes"), errors[-1].findtext("xwhat/leakedblocks")) == (
+        "24",
+        "1",
+    )
 
 
 CACHES = "--I1=32768,8,64 --D1=32768,8,64 --LL=8388608,16,64 --cache-sim=yes"
@@ -197,7 +215,12 @@ def test_each_mpi_rank_reports_its_own_errors(compile_c, with_shims, need, cli, 
     launcher = [need("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", "2"]
     launcher += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
     (folder := tmp_path / "ranks").mkdir()
-    checker = ["valgrind", "-q", "--leak-check=no", f"--json-file={folder}/rank.%q{{OMPI_COMM_WORLD_RANK}}.json"]
+    checker = [
+        "valgrind",
+        "-q",
+        "--leak-check=no",
+        f"--json-file={folder}/rank.%q{{OMPI_COMM_WORLD_RANK}}.json",
+    ]
     finished = run(*launcher, *checker, program, env=with_shims)
     assert finished.returncode == 0, finished.stderr
     assert sorted(path.name for path in folder.iterdir()) == ["rank.0.json", "rank.1.json"]

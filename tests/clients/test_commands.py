@@ -25,7 +25,7 @@ def test_each_command_answers_a_question_and_has_an_example(cli):
 
 
 def test_shims_need_no_environment(shims, compile_c, cli, tmp_path):
-    program = compile_c("int main(void) { return puts(\"hi\") < 0; }", "-g -no-pie")
+    program = compile_c('int main(void) { return puts("hi") < 0; }', "-g -no-pie")
     address = next(line for line in subprocess.getoutput(f"nm {program}").splitlines() if " main" in line)
 
     def run(name, *arguments):
@@ -48,7 +48,10 @@ def test_shims_replace_nobody_elses_file(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "expected"),
-    [("underglass ca", {"cache", "cachegrind", "callgrind"}), ("underglass memcheck --leak-ch", {"--leak-check="})],
+    [
+        ("underglass ca", {"cache", "cachegrind", "callgrind"}),
+        ("underglass memcheck --leak-ch", {"--leak-check="}),
+    ],
 )
 @pytest.mark.parametrize("shell", ["bash", "fish"])
 def test_completion(shell, line, expected, need):
@@ -67,8 +70,16 @@ def test_the_doctor_gives_remedies(cli, compile_c):
     well = cli("doctor", compile_c("int main(void) {}", "-g"))
     assert (well.returncode, "FAULT" in well.stdout, "program has it" in well.stdout) == (0, False, True)
     limit = (1 << 31, 1 << 31)
-    ill = cli("doctor", compile_c("int main(void) {}"), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, limit))
-    assert (ill.returncode, "ulimit -v unlimited" in ill.stdout, "build it with -g" in ill.stdout) == (1, True, True)
+    ill = cli(
+        "doctor",
+        compile_c("int main(void) {}"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, limit),
+    )
+    assert (ill.returncode, "ulimit -v unlimited" in ill.stdout, "build it with -g" in ill.stdout) == (
+        1,
+        True,
+        True,
+    )
 
 
 def test_long_work_shows_a_line_on_a_terminal_and_takes_it_away():
@@ -109,7 +120,9 @@ def test_descriptors_that_are_misused_or_left_open(compile_c, engine, tmp_path):
     ]
     assert (run.returncode, "FILE DESCRIPTORS: 5 open (3 inherited) at exit." in run.stderr) == (9, True)
     assert "Open file" not in engine(*options, "--track-fds=bad", program).stderr
-    (tmp_path / "all.supp").write_text("\n".join(re.findall(r"^{$.*?^}$", run.stderr, re.DOTALL | re.MULTILINE)))
+    (tmp_path / "all.supp").write_text(
+        "\n".join(re.findall(r"^{$.*?^}$", run.stderr, re.DOTALL | re.MULTILINE))
+    )
     assert engine(*options, "--track-fds=yes", "--suppressions=all.supp", program).returncode == 0
 
 
