@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 TOOLS = (
     "none",
     "memcheck",
+    "helgrind",
     "cachegrind",
     "callgrind",
     "massif",

@@ -1,0 +1,1 @@
+"""Finds data races, deadlocks and the misuse of locks."""

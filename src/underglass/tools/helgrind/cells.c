@@ -1,0 +1,386 @@
+/* The history of memory. Cells change only by compare-and-swap, and a thread looks for conflicts after it has
+ * stored its own. So of two accesses at the same moment, at least one sees the other.
+ *
+ * A cell of slot 0 is a marker. Its bytes are atomic, and in place of a context it has a bit for each byte at
+ * which a sync may live, and above those a bit for each that is not checked. */
+#include <asm/unistd.h>
+#include <linux/mman.h>
+
+#include "accesses.h"
+#include "helgrind.h"
+
+#define MARKER (1ull << UG_CLOCK_SHIFT | UG_WRITTEN)
+#define UNCHECKED_SHIFT 8
+#define LARGE_RANGE (256 << 10) /* from here on, forgetting gives pages back */
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+struct access {
+    struct ug_guest *guest;
+    struct thread *self;
+    uint32_t size, does, context;
+};
+
+static inline uint64_t *cell_at(uint64_t address, unsigned plane)
+{
+    return (uint64_t *)(UG_FIRST_PLANE + plane * UG_PLANE_STRIDE + (address & UG_FOLD & -8));
+}
+
+static inline uint8_t *depth_at(uint64_t address)
+{
+    return (uint8_t *)(UG_DEPTHS + (address & UG_FOLD) / UG_PAGE_SIZE);
+}
+
+static inline unsigned depth_of(uint64_t address)
+{
+    return __atomic_load_n(depth_at(address), __ATOMIC_RELAXED);
+}
+
+static inline uint64_t load(uint64_t address, unsigned plane)
+{
+    return __atomic_load_n(cell_at(address, plane), __ATOMIC_RELAXED);
+}
+
+static inline bool swap(uint64_t address, unsigned plane, uint64_t old, uint64_t new)
+{
+    for (unsigned depth; ug_unlikely((depth = depth_of(address)) <= plane);)
+        __sync_bool_compare_and_swap(depth_at(address), depth, plane + 1);
+    return __sync_bool_compare_and_swap(cell_at(address, plane), old, new);
+}
+
+static inline bool is_marker(uint64_t cell)
+{
+    return cell >> UG_CLOCK_SHIFT == 1;
+}
+
+/* Those of a range that lie in its first word. */
+static inline uint64_t bytes_of(uint64_t address, uint64_t size)
+{
+    return ((1ull << (size < 8 ? size : 8)) - 1) << address % 8 << UG_BYTES_SHIFT & BYTES;
+}
+
+/* Markers */
+
+/* Gives whether any of the bits is new. */
+static bool mark(uint64_t address, uint64_t bits)
+{
+    for (;;) {
+        unsigned target = UG_PLANES - 1;
+        uint64_t old = 0;
+        for (unsigned plane = UG_PLANES; plane--;) {
+            uint64_t cell = plane < depth_of(address) ? load(address, plane) : 0;
+            if (is_marker(cell) || plane == target || (!cell && !is_marker(old)))
+                target = plane, old = cell;
+        }
+        uint64_t new = (is_marker(old) ? old : MARKER) | bits;
+        if (new == old || swap(address, target, old, new))
+            return new != old;
+    }
+}
+
+void mark_sync(uint64_t address)
+{
+    mark(address, 1 << address % 8);
+}
+
+static void remove_syncs(uint64_t address, uint64_t places)
+{
+    for (places &= 0xff; places; places &= places - 1)
+        remove_sync((address & -8) + __builtin_ctzll(places));
+}
+
+/* Takes some bytes out of a cell, and gives it as it was. */
+static uint64_t strip(uint64_t address, unsigned plane, uint64_t bytes, bool markers_too)
+{
+    for (;;) {
+        uint64_t cell = load(address, plane), bits = bytes, rest = BYTES;
+        if (is_marker(cell)) {
+            bits = markers_too ? bytes | (bytes >> UG_BYTES_SHIFT) * (1 | 1 << UNCHECKED_SHIFT) : 0;
+            rest |= CONTEXTS - 1;
+        }
+        if (!(cell & bits))
+            return 0;
+        if (swap(address, plane, cell, cell & rest & ~bits ? cell & ~bits : 0))
+            return cell;
+    }
+}
+
+/* Atomics */
+
+/* That store was a release. What its thread knew then is at most what it knows now. */
+static void release_late(struct thread *self, uint64_t address, uint64_t cell)
+{
+    uint32_t clock[UG_SLOTS] = {0};
+    bool is_known = is_ordered(self, cell);
+    for (uint32_t slot = 1; slot < slot_count; slot++) {
+        uint32_t theirs = threads[slot_of(cell)]->clock[slot];
+        clock[slot] = is_known && self->clock[slot] < theirs ? self->clock[slot] : theirs;
+    }
+    clock[slot_of(cell)] = clock_of(cell);
+    struct sync *sync = open_sync(address, true);
+    add_to_sync(sync, clock);
+    close_sync(sync);
+}
+
+/* The thread may have passed its check and not yet loaded. */
+static void acquire_late(struct thread *other, uint64_t address)
+{
+    other->owed[address / 4 % (sizeof other->owed / sizeof *other->owed)] = address;
+    __atomic_fetch_add(&other->owed_count, 1, __ATOMIC_RELEASE);
+}
+
+static void make_atomic(struct thread *self, uint64_t address, uint64_t bytes)
+{
+    /* Stores go to the sync before the marker shows, or a third thread might acquire too little. */
+    for (unsigned plane = 0; plane < depth_of(address); plane++) {
+        uint64_t cell = load(address, plane);
+        if (cell & bytes && cell & UG_WRITTEN && !is_marker(cell))
+            release_late(self, address, cell);
+    }
+    mark(address, bytes);
+    for (unsigned plane = 0; plane < depth_of(address); plane++) {
+        uint64_t cell = strip(address, plane, bytes, false);
+        if (cell & UG_WRITTEN)
+            release_late(self, address, cell);
+        if (cell && !is_ordered(self, cell))
+            acquire_late(threads[slot_of(cell)], address);
+    }
+}
+
+static void synchronise(struct ug_guest *guest, struct thread *self, uint64_t address, bool reads,
+                        bool writes)
+{
+    if (reads) {
+        acquire(self, address);
+        self->deferred = address;
+    }
+    if (writes)
+        release(guest, self, address);
+}
+
+UG_HELPER(locked)
+{
+    const struct ug_touch *touch = ug_site_data(site);
+    struct thread *self = thread_of(guest);
+    if (self) {
+        make_atomic(self, input, bytes_of(input, touch->size));
+        synchronise(guest, self, input, true, true);
+    }
+}
+
+/* In a threading library that is built from atomics, where any move may be one. */
+UG_HELPER(ordering)
+{
+    const struct ug_touch *touch = ug_site_data(site);
+    struct thread *self = thread_of(guest);
+    if (self)
+        synchronise(guest, self, input, touch->does != (UG_WRITES | UG_MOVES), touch->does & UG_WRITES);
+}
+
+/* Plain accesses */
+
+/* Gives whether the access is done with. */
+__attribute__((noinline)) static bool meet_marker(struct access *access, uint64_t address, uint64_t bytes,
+                                                  unsigned plane, uint64_t marker)
+{
+    uint64_t places = bytes >> UG_BYTES_SHIFT;
+    bool writes = access->does & UG_WRITES;
+    if (marker & bytes && access->does & UG_MOVES) {
+        make_atomic(access->self, address, bytes & marker);
+        synchronise(access->guest, access->self, address, !writes, writes);
+    } else if (marker & bytes && access->size <= 8 && !(access->does & UG_AT_ENTRY)) {
+        synchronise(access->guest, access->self, address, true, writes);
+    } else if (writes && marker & places && !(marker >> UNCHECKED_SHIFT & places)) {
+        remove_syncs(address, strip(address, plane, bytes, true) & places); /* a new object is made here */
+        return false;
+    }
+    return marker & bytes || marker >> UNCHECKED_SHIFT & places;
+}
+
+ALWAYS_INLINE uint32_t context_of(struct access *access, const uint64_t *cells, uint64_t bytes)
+{
+    bool is_eraser = ug_helgrind_settings.algorithm == UG_ERASER;
+    if (access->context && !is_eraser)
+        return access->context;
+    struct ug_guest *guest = access->guest;
+    struct ug_watch *watch = watch_of(guest);
+    if (ug_unlikely(!watch->callers))
+        watch->callers = access->does & UG_AT_ENTRY ? ug_entry_stack_id(guest) : ug_stack_id(guest);
+    struct context context = {
+        .pc = guest->pc, .callers = watch->callers, .size = access->size, .does = access->does};
+    if (is_eraser)
+        refine(access->self, &context, cells, bytes);
+    return access->context = intern_context(guest, access->self, context);
+}
+
+/* With all planes in use: a cell of the same moment takes the bytes, or else the least useful one goes. */
+__attribute__((noinline)) static unsigned make_room(const struct thread *self, const uint64_t *cells,
+                                                    uint64_t *new)
+{
+    unsigned best = 0, best_score = 0;
+    for (unsigned step = 0; step < UG_PLANES; step++) {
+        unsigned plane = (step + self->slot) % UG_PLANES;
+        uint64_t cell = cells[plane];
+        if (!((cell ^ *new) & ~BYTES & -(uint64_t)CONTEXTS))
+            return *new |= cell & BYTES, plane;
+        unsigned score = is_marker(cell) ? 0 : 1 + 2 * !(cell & UG_WRITTEN) + is_ordered(self, cell);
+        if (score > best_score)
+            best = plane, best_score = score;
+    }
+    return best;
+}
+
+static inline bool conflicts(const struct thread *self, uint64_t cell, uint64_t new, uint64_t bytes)
+{
+    return cell & bytes && (cell | new) & UG_WRITTEN && !is_ordered(self, cell);
+}
+
+__attribute__((noinline)) static void resolve(struct access *access, uint64_t address, uint64_t bytes,
+                                              uint64_t new, uint64_t cell)
+{
+    if (is_marker(cell) || judge(access->guest, access->self, address, new, cell)) {
+        bool writes = access->does & UG_WRITES;
+        if (cell & UG_WRITTEN && !is_marker(cell))
+            release_late(access->self, address, cell);
+        make_atomic(access->self, address, bytes & cell);
+        synchronise(access->guest, access->self, address, !writes, writes);
+    }
+}
+
+ALWAYS_INLINE void touch_word(struct access *access, uint64_t address, uint64_t bytes)
+{
+    const struct thread *self = access->self;
+    uint64_t written = access->does & UG_WRITES ? UG_WRITTEN : 0, cells[UG_PLANES], new;
+    unsigned target;
+    do {
+        uint64_t own = watch_of(access->guest)->own, needed = ~0ull << UG_CLOCK_SHIFT | bytes | written;
+        unsigned depth = depth_of(address);
+#pragma GCC unroll 4
+        for (unsigned plane = 0; plane < UG_PLANES; plane++) {
+            uint64_t cell = cells[plane] = plane < depth ? load(address, plane) : 0;
+            if (!((cell ^ own) & needed))
+                return;
+            if (ug_unlikely(is_marker(cell)) && meet_marker(access, address, bytes, plane, cell))
+                return;
+        }
+        new = (own & needed) | context_of(access, cells, bytes);
+#pragma GCC unroll 4
+        for (unsigned plane = 0; plane < UG_PLANES; plane++)
+            if (!((cells[plane] ^ new) & ~BYTES))
+                new |= cells[plane];
+        /* The new cell stands for any that it follows, and that touched no more. */
+        unsigned spare = 0, used = 0;
+#pragma GCC unroll 4
+        for (unsigned plane = 0; plane < UG_PLANES; plane++) {
+            uint64_t cell = cells[plane];
+            spare |= (!(cell & ~new & (BYTES | UG_WRITTEN)) && is_ordered(self, cell)) << plane;
+            used |= (cell != 0) << plane;
+        }
+        target = ug_likely(spare) ? (unsigned)__builtin_ctz(spare) : make_room(self, cells, &new);
+        if (ug_unlikely(!swap(address, target, cells[target], new)))
+            continue;
+        for (spare &= used & ~(1u << target); spare; spare &= spare - 1)
+            swap(address, __builtin_ctz(spare), cells[__builtin_ctz(spare)], 0);
+        break;
+    } while (true);
+    for (unsigned plane = 0, depth = depth_of(address); plane < depth; plane++) {
+        uint64_t cell = plane == target ? cells[plane] : load(address, plane);
+        if (ug_unlikely(conflicts(self, cell, new, bytes)))
+            resolve(access, address, bytes, new, cell);
+    }
+}
+
+static inline uint64_t next_word(uint64_t address)
+{
+    return (address | 7) + 1;
+}
+
+ALWAYS_INLINE void touch_words(struct ug_guest *guest, uint64_t address, uint64_t size, uint32_t does)
+{
+    struct access access = {guest, thread_of(guest), size, does, 0};
+    for (uint64_t end = address + size; access.self && address < end; address = next_word(address))
+        touch_word(&access, address, bytes_of(address, end - address));
+}
+
+void touch_range(struct ug_guest *guest, uint64_t address, uint64_t size, uint32_t does)
+{
+    /* A wild size is about to crash the program, and must not fill the memory first. */
+    while (size >> 24 && !ug_peek_word(&(uint64_t){0}, (address + size - 1) & -8))
+        size /= 2;
+    if (size <= UG_FOLD)
+        touch_words(guest, address, size, does);
+}
+
+UG_HELPER(touch)
+{
+    const struct ug_touch *touch = ug_site_data(site);
+    touch_words(guest, input, touch->size, touch->does);
+}
+
+UG_HELPER(touch_lanes)
+{
+    const struct ug_access *access = ug_site_data(site);
+    uint64_t addresses[UG_MOST_LANES];
+    for (uint64_t active = ug_lanes(guest, access, input, addresses); active; active &= active - 1)
+        touch_range(guest, addresses[__builtin_ctzll(active)], access->size, access->writes ? UG_WRITES : 0);
+}
+
+/* A whole `rep movs` or `rep stos`. */
+UG_HELPER(touch_repeated)
+{
+    enum { DIRECTION_FLAG = 0x400 };
+    const struct ug_touch *touch = ug_site_data(site);
+    uint64_t size = touch->size * guest->registers[UG_RCX];
+    touch_range(guest, guest->flags & DIRECTION_FLAG ? input + touch->size - size : input, size, touch->does);
+}
+
+/* Forgetting */
+
+void set_unchecked(uint64_t address, uint64_t size)
+{
+    for (uint64_t end = address + size; address < end; address = next_word(address))
+        mark(address, bytes_of(address, end - address) >> UG_BYTES_SHIFT << UNCHECKED_SHIFT);
+}
+
+static void forget_in_page(struct access *access, uint64_t start, uint64_t end, unsigned plane)
+{
+    for (uint64_t address = start; address < end; address = next_word(address)) {
+        uint64_t cell = load(address, plane);
+        if (!cell)
+            continue;
+        uint64_t bytes = bytes_of(address, end - address);
+        if (is_marker(cell)) {
+            remove_syncs(address, cell & bytes >> UG_BYTES_SHIFT);
+        } else if (access->self && ug_unlikely(conflicts(access->self, cell, UG_WRITTEN, bytes))) {
+            uint64_t new =
+                watch_of(access->guest)->own | context_of(access, (uint64_t[UG_PLANES]){cell}, bytes);
+            judge(access->guest, access->self, address, new, cell);
+        }
+        if (bytes == BYTES)
+            __atomic_store_n(cell_at(address, plane), 0, __ATOMIC_RELAXED);
+        else
+            strip(address, plane, bytes, true);
+    }
+}
+
+void forget_range(struct ug_guest *guest, uint64_t start, uint64_t size)
+{
+    bool is_checked = guest && watch_of(guest)->is_on && ug_helgrind_settings.algorithm != UG_ERASER;
+    struct access access = {guest, is_checked ? thread_of(guest) : NULL, size, UG_WRITES | UG_AT_ENTRY, 0};
+    uint64_t end = start + (size < UG_FOLD ? size : UG_FOLD);
+    unsigned deepest = 0;
+    for (uint64_t address = start, next; address < end; address = next) {
+        next = (address | (UG_PAGE_SIZE - 1)) + 1;
+        unsigned depth = depth_of(address);
+        for (unsigned plane = 0; plane < depth; plane++)
+            forget_in_page(&access, address, next < end ? next : end, plane);
+        if (depth && address % UG_PAGE_SIZE == 0 && next <= end)
+            *depth_at(address) = 0;
+        deepest = depth > deepest ? depth : deepest;
+    }
+    for (unsigned plane = 0; size >= LARGE_RANGE && plane < deepest; plane++) {
+        uint64_t first = ((uint64_t)cell_at(start + 7, plane) + UG_PAGE_SIZE - 1) & -(uint64_t)UG_PAGE_SIZE;
+        uint64_t last = (uint64_t)cell_at(end, plane) & -(uint64_t)UG_PAGE_SIZE;
+        if (first < last)
+            ug_syscall(__NR_madvise, first, last - first, MADV_DONTNEED, 0);
+    }
+}

@@ -1,0 +1,34 @@
+helgrind_layouts = custom_target(
+  input: 'layouts.py',
+  output: 'helgrind_layouts.h',
+  command: build_step + ['header', 'underglass.tools.helgrind.layouts', '@OUTPUT@'],
+  kwargs: from_layouts,
+)
+
+if host_machine.cpu_family() == 'x86_64'
+  custom_target(
+    input: executable(
+      'helgrind_image',
+      files(
+        'calls.c',
+        'cells.c',
+        'contexts.c',
+        'deadlocks.c',
+        'eraser.c',
+        'events.c',
+        'locks.c',
+        'order.c',
+        'pool.c',
+        'races.c',
+        'signals.c',
+        'syncs.c',
+        'threads.c',
+      ),
+      helgrind_layouts,
+      kwargs: engine_image + {'dependencies': [engine_headers, heap_tracking]},
+    ),
+    output: '_image.py',
+    install_dir: python.get_install_dir() / 'underglass/tools/helgrind',
+    kwargs: from_image,
+  )
+endif

@@ -1,0 +1,87 @@
+"""Judges two accesses that nothing orders. On x86-64 a release store and an acquire load are plain moves, so
+only the debug information can tell them from a race."""
+
+import linecache
+import re
+from typing import Any
+
+from underglass import GuestProcess
+from underglass.analysis.errors.stacks import Stacks
+from underglass.reports.findings import Stack
+from underglass.tools.helgrind import layouts, roles
+from underglass.tools.helgrind.layouts import Race, Side
+
+_ATOMIC_FILES = re.compile(
+    r"/(bits/atomic_\w+\.h|ext/atomicity\.h|c\+\+/[^/]+/atomic|__atomic/\w+\.h|stdatomic\.h|sync/atomic\.rs)$"
+)
+_ATOMIC_FUNCTIONS = re.compile(r"(std::(\w+::)?_*(cxx_)?atomic|core::sync::atomic::)")
+_ATOMIC_SOURCE = re.compile(r"(?i)atomic_(load|store|flag_clear)|__sync_lock_release|omp\s+atomic")
+_ATOMIC_TYPES = re.compile(r"(std::(\w+::)?_*atomic|core::sync::atomic::)")
+ASSUMED_ATOMIC = -1
+
+
+def verdict(process: GuestProcess, stacks: Stacks, race: Race) -> int:
+    """One of layouts.IS_..., or ASSUMED_ATOMIC if there is no telling."""
+    sides = race.now, race.earlier
+    if any(_is_internal(stacks, side) for side in sides):
+        return layouts.IS_INTERNAL
+    scalars = [side for side in sides if side.size <= 8 and not side.does & layouts.AT_ENTRY]
+    if len(scalars) < len(sides):
+        return layouts.IS_RACE
+    if any(_is_atomic_code(process, stacks.named(side.stack)) for side in sides):
+        return layouts.IS_ATOMIC
+    if _is_atomic_variable(process, race.address):
+        return layouts.IS_ATOMIC
+    is_aligned = race.address % race.now.size == 0
+    are_moves = all(side.does & layouts.MOVES and not stacks.named(side.stack)[0].line for side in sides)
+    return ASSUMED_ATOMIC if is_aligned and are_moves else layouts.IS_RACE
+
+
+def _is_internal(stacks: Stacks, side: Side) -> bool:
+    """Whether the C library made the access for itself, as to the buffer of a stream that it locks."""
+    callers = [(stacks.module_at(side.stack, each), each) for each in stacks.addresses(side.stack)[:2]]
+    return all(it and roles.role_at(it.file, address - it.bias) != roles.PROGRAM for it, address in callers)
+
+
+def _is_atomic_code(process: GuestProcess, stack: Stack) -> bool:
+    top = stack[0]
+    frames = [each for each in stack if each.address == top.address]
+    if any(
+        _ATOMIC_FILES.search(it.path or "") or _ATOMIC_FUNCTIONS.match(it.function or "") for it in frames
+    ):
+        return True
+    # The line also holds the computation of the operands, but those seldom race.
+    if top.path and _ATOMIC_SOURCE.search(linecache.getline(top.path, top.line)):
+        return True
+    # The macros of GCC's <stdatomic.h> leave variables of their own.
+    if not (module := process.module_at(top.address)) or not (info := process.symbolizer(module).info):
+        return False
+    function = info.function_at(top.address - module.bias)
+    variables = function.variables_at(top.address - module.bias) if function else []
+    return any((each.entry.name or "").startswith("__atomic_") for each in variables)
+
+
+def _is_atomic_variable(process: GuestProcess, address: int) -> bool:
+    if not (module := process.module_at(address)):
+        return False
+    symbolizer, link_address = process.symbolizer(module), address - module.bias
+    if not (found := symbolizer.symbols.at(link_address)) or not symbolizer.info:
+        return False
+    name, start = found[0].name.partition(".")[0], found[0].link_address
+    variables = (each for each in symbolizer.info.variables(name) if each.link_address == start)
+    return any(_is_atomic_part(each.type, link_address - start) for each in variables)
+
+
+def _is_atomic_part(type: Any, offset: int) -> bool:
+    """Whether the byte at that offset in a value of a DWARF type lies in an atomic object."""
+    if type.kind == "_Atomic" or _ATOMIC_TYPES.match(type.name or ""):
+        return True
+    if type.kind in ("typedef", "const", "volatile"):
+        return _is_atomic_part(type.target, offset)
+    if type.kind == "array":
+        return _is_atomic_part(type.target, offset % (type.target.size or 1))
+    return any(
+        _is_atomic_part(member.type, offset - member.offset)
+        for member in type.members
+        if member.offset is not None and 0 <= offset - member.offset < (member.type.size or 0)
+    )
