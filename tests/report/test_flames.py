@@ -71,5 +71,10 @@ def test_a_very_long_chain_and_a_cycle_with_no_way_in_keep_the_total(folded):
     assert sum(folded(call_graph({"a": 0, "b": 0, "c": 2}, {("a", "b"): 5, ("b", "a"): 5})).values()) == 2
 
 
+def test_code_entered_by_a_jump_counts_for_the_function_that_was_called(folded):
+    own, calls = {"main": 100, "mempcpy": 10, "memcpy": 50}, {("main", "mempcpy"): 40, ("main", "memcpy"): 20}
+    assert folded(call_graph(own, calls)) == {"main": 100, "main;mempcpy": 40, "main;memcpy": 20}
+
+
 def test_a_name_cannot_break_a_stack(folded):
     assert folded(call_graph({"<[u8; 4]>::f\x1b": 5}, {})) == {"<[u8: 4]>::f\\x1b": 5}

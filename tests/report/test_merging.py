@@ -133,3 +133,9 @@ def test_a_mistake_gets_its_remedy(put, cli, arguments, message):
     done = cli("report", *arguments.split())
     assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
     assert sorted(it.name for it in Path().iterdir()) == ["costs", "heap"]
+
+
+def test_an_ascii_locale_does_not_stop_the_summary(put, report, monkeypatch):
+    plain = report(put("heap", massif()))
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert report("heap") == plain and not plain.isascii()

@@ -7,6 +7,7 @@ from finding_samples import LEAK, MAIN, PUT, WRITE
 from report_samples import CALLGRIND, cachegrind, massif, trace
 
 from underglass.errors import InputError
+from underglass.reports.callgrind import Part, Style, write_call_profile
 from underglass.reports.digest.gather import gather
 from underglass.reports.findings import Announcement, FatalSignal, Finding, Note
 from underglass.reports.massif import write_heap_profile
@@ -224,6 +225,18 @@ def test_real_callgrind_files_agree_however_they_are_written(need, started, comp
     assert dense == plain and len(plain) >= 7
     own, inclusive, calls = rows_of("dense")["fib"]
     assert (inclusive, calls) == (own, 177)
+
+
+def test_a_real_callgrind_file_is_written_as_it_was_read(run_tool, report):
+    run_tool("--tool=callgrind", "--dump-instr=yes", "--callgrind-out-file=out")
+    own, inclusive, calls = rows_of("out")["fib"]
+    assert (inclusive, calls) == (own, 177)
+    stacks = re.findall(r";main(?:;fib)+ (\d+)", report("out", "--format", "folded"))
+    assert sum(map(int, stacks)) == pytest.approx(own[0], abs=2)
+    profile = costs_of("out").profile
+    write_call_profile(profile, Part(1), Style(instructions=True), "again")
+    again = costs_of("again").profile
+    assert (again.command, again.costs, again.calls) == (profile.command, profile.costs, profile.calls)
 
 
 def test_a_real_massif_file(run_tool, report):

@@ -72,8 +72,8 @@ def main(arguments: list[str]) -> int:
     if options.output:
         _write(options.output, text, [path for it in digests for path in it.paths])
     else:
-        sys.stdout.writelines(text)
-        sys.stdout.flush()
+        with open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False) as output:
+            output.writelines(text)
     if options.fail_above is not None:
         _judge(changes, options.fail_above, digests)
     return 0

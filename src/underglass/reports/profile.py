@@ -1,6 +1,6 @@
 """Counts of events by file, function and line, as data."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import zip_longest
 from operator import add
 from typing import NamedTuple, TypeVar
@@ -50,6 +50,6 @@ def accumulate(sums: dict[Key, Costs], key: Key, costs: Sequence[int]) -> None:
     sums[key] = tuple(map(add, sums[key], costs) if key in sums else costs)
 
 
-def column_sums(rows: Sequence[Costs]) -> Costs:
+def column_sums(rows: Iterable[Sequence[int]]) -> Costs:
     """Missing costs are 0."""
     return tuple(map(sum, zip_longest(*rows, fillvalue=0)))

@@ -1,14 +1,15 @@
 """The sum of profiles that count the same events."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from underglass.reports.call_graph import CostRun, Function, Line, Stretch
+from underglass.reports.callgrind import CallProfile, Function
 from underglass.reports.digest.names import is_recursive, without_level
 from underglass.reports.digest.ranks import Spread
-from underglass.reports.digest.sources import is_systems
-from underglass.reports.profile import Costs, Key, accumulate, column_sums
+from underglass.reports.digest.sources import Line, is_systems
+from underglass.reports.profile import Costs, accumulate, column_sums
+from underglass.reports.readers.stretches import CostRun, Stretch
+from underglass.reports.writer import command_line
 
 _MOST_WAITING = 20_000
 
@@ -25,12 +26,13 @@ class Row(NamedTuple):
 class CostSum:
     """`chosen` is the index of the event that orders tables, and whose spread is kept.
 
-    Call `settle` after the last `add`. `calls` holds, by caller and callee, a count and then costs,
-    and `call_lines` the costs of the calls that each line makes.
+    After the last `add`, `finish` completes `profile` and makes the tables from it. `calls` holds, by
+    caller and callee, a count and then costs, and `call_lines` the costs of the calls that each line makes.
     """
 
     def __init__(self, first: CostRun, event: str | None) -> None:
-        self.tool, self.command, self.events = first.tool, first.command, first.events
+        self.tool, self.command, self.events = first.tool, command_line(first.command), first.events
+        self.profile = CallProfile(first.events, first.command)
         self.chosen = self.events.index(event) if event in self.events else 0
         self.ranks = 0
         self.spread = Spread()
@@ -39,7 +41,7 @@ class CostSum:
         self.lines: dict[Line, Costs] = {}
         self.calls: dict[tuple[Function, Function], Costs] = {}
         self.call_lines: dict[Line, Costs] = {}
-        self._hottest: defaultdict[Function, dict[str, tuple[int, int]]] = defaultdict(dict)
+        self._weights: defaultdict[Function, defaultdict[Line, int]] = defaultdict(lambda: defaultdict(int))
         self._waiting: Counter[Stretch] = Counter()
 
     @property
@@ -62,39 +64,45 @@ class CostSum:
         self.spread.add(sum(figures.values()), rank)
         self._waiting.update(run.stretches)
         if len(self._waiting) > _MOST_WAITING:
-            self.settle()
+            self._settle()
 
-    def settle(self) -> None:
+    def finish(self) -> None:
+        self._settle()
+        for function, own in self.profile.costs.items():
+            self.own[function] = column_sums(own.values())
+            for (file, line, _), costs in own.items():
+                accumulate(self.lines, (file, line), costs)
+                self._weigh(function, file, line, costs[self.chosen])
+        for caller, calls in self.profile.calls.items():
+            self.own.setdefault(caller, (0,) * len(self.events))
+            for ((file, line, _), callee, _), figures in calls.items():
+                accumulate(self.calls, (caller, callee), figures)
+                if not is_recursive(caller, callee):
+                    accumulate(self.call_lines, (file, line), figures[1:])
+                    self._weigh(caller, file, line, figures[1 + self.chosen])
+
+    def _settle(self) -> None:
         for stretch, times in self._waiting.items():
-            function = stretch.function
-            _add(self.own, [(function, stretch.total or (0,) * len(self.events))], times)
-            _add(self.lines, stretch.own.items(), times)
-            calls = stretch.calls.items()
-            _add(self.calls, (((function, callee), it) for (callee, _), it in calls), times)
-            outermost = ((line, it[1:]) for (to, line), it in calls if not is_recursive(function, to))
-            _add(self.call_lines, outermost, times)
-            hottest = self._hottest[without_level(function)]
-            weights = [(line, it[1 + self.chosen]) for (_, line), it in calls]
-            for (file, line), cost in [
-                *((line, it[self.chosen]) for line, it in stretch.own.items()),
-                *weights,
-            ]:
-                if line:
-                    hottest[file] = max(hottest.get(file, (cost, line)), (cost, line))
+            stretch.add_to(self.profile, times)
         self._waiting.clear()
+
+    def _weigh(self, function: Function, file: str, line: int, cost: int) -> None:
+        if line:
+            self._weights[without_level(function)][file, line] += cost
 
     def places(self, function: Function) -> list[Line]:
         """Its costliest line in each file. Its own file is first, and those of the system are last."""
-        hottest = self._hottest[function]
-        files = sorted(hottest, key=lambda it: (it != function.file, is_systems(it), -hottest[it][0]))
-        return [(file, hottest[file][1]) for file in files]
+        weights = self._weights[function]
+        hottest = {place[0]: place for place in sorted(weights, key=weights.__getitem__)}.values()
+        return sorted(hottest, key=lambda it: (it[0] != function.file, is_systems(it[0]), -weights[it]))
 
     def rows(self) -> list[Row]:
         """The costliest first."""
         totals = self.totals
         zeros = (0,) * len(totals)
         own: dict[Function, Costs] = {}
-        _add(own, ((without_level(function), costs) for function, costs in self.own.items()))
+        for function, level in self.own.items():
+            accumulate(own, without_level(function), level)
         spent, received = dict(self.own), dict[Function, Costs]()
         calls: Counter[Function] = Counter()
         for (caller, callee), (count, *costs) in self.calls.items():
@@ -114,8 +122,3 @@ class CostSum:
             for function, costs in own.items()
         ]
         return sorted(rows, key=lambda row: -row.own[self.chosen])
-
-
-def _add(sums: dict[Key, Costs], items: Iterable[tuple[Key, Costs]], times: int = 1) -> None:
-    for key, costs in items:
-        accumulate(sums, key, costs if times == 1 else [it * times for it in costs])

@@ -9,7 +9,7 @@ recursion of any depth into one turn and keeps each function's own cost right.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from underglass.reports.call_graph import Function
+from underglass.reports.callgrind import Function
 from underglass.reports.digest.costs import CostSum
 from underglass.reports.digest.flows import Flows
 from underglass.reports.digest.names import without_level

@@ -7,7 +7,7 @@ sent along the calls that lead from the one to the others.
 
 from collections import defaultdict, deque
 
-from underglass.reports.call_graph import Function
+from underglass.reports.callgrind import Function
 from underglass.reports.digest.costs import CostSum
 
 _MOST_STEPS = 3_000_000
@@ -29,6 +29,16 @@ class Flows:
                 break
             self._pass_on(function)
         self.sources = {function: cost for function, cost in self._unpaid.items() if cost > 0}
+        self._drop_jumps()
+
+    def _drop_jumps(self) -> None:
+        """Code that is entered by a jump into its middle was paid for by a call to another function."""
+        excess = sum(self.sources.values()) - sum(self.own.values())
+        called = {callee for callees in self.callees.values() for callee in callees}
+        for function in sorted(called & self.sources.keys(), key=lambda it: (self.sources[it], it)):
+            paid = min(self.sources[function], excess)
+            self.sources[function] -= paid
+            excess -= paid
 
     def _send(self, caller: Function, callee: Function, cost: int) -> None:
         self.callees[caller][callee] = self.callees[caller].get(callee, 0) + cost

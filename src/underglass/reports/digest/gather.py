@@ -57,7 +57,7 @@ def gather(paths: Sequence[str], event: str | None = None) -> Digest:
         else:
             digest.add(path)
     for costs in digest.costs.values():
-        costs.settle()
+        costs.finish()
     known = dict.fromkeys(name for costs in digest.costs.values() for name in costs.events)
     if event and event not in known:
         remedy = f"choose one of {', '.join(known)}" if known else "leave --event out"

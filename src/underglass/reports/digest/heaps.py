@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from underglass.reports.call_graph import Line
 from underglass.reports.digest.flames import ALL, OTHERS, Flame
 from underglass.reports.digest.ranks import Spread
+from underglass.reports.digest.sources import Line
 from underglass.reports.massif import HeapNode, HeapProfile, Snapshot
 
 _ADDRESS = re.compile(r"^0x[0-9A-Fa-f]+: ")

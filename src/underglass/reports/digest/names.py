@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from underglass.reports.call_graph import Function
+from underglass.reports.callgrind import Function
 
 _LEVEL = re.compile(r"(?<=.)'\d+(?='|$)")
 _TEMPLATE = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")

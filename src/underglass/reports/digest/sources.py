@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+Line = tuple[str, int]  # a source file, and a number in it or 0
 _SYSTEM = re.compile(r"/usr/(local/)?include/|/usr/lib/|/lib(64)?/|/rustc/|.*/vgpreload_")
 
 

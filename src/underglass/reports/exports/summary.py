@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 
+from underglass.errors import printable
 from underglass.reports.digest.changes import Comparison
 from underglass.reports.digest.costs import CostSum
 from underglass.reports.digest.findings import FindingSum, Group, frame_text, is_users, stacks_of
@@ -136,7 +137,7 @@ def _spread(what: str, spread: Spread, ranks: int) -> list[str]:
 
 def _name(name: str) -> str:
     """A long one loses its middle, since a call site ends with its line."""
-    name = short_name(name)
+    name = short_name(printable(name))
     return name if len(name) <= _WIDEST_NAME else f"{name[: _WIDEST_NAME - 31]}…{name[-30:]}"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from underglass.errors import printable
 from underglass.reports.activity import Activity
-from underglass.reports.call_graph import Function
+from underglass.reports.callgrind import Function
 from underglass.reports.digest.changes import Comparison
 from underglass.reports.digest.costs import CostSum
 from underglass.reports.digest.findings import FindingSum, is_users, stacks_of

@@ -3,13 +3,13 @@
 import re
 from typing import TextIO
 
-from underglass.reports.call_graph import CostRun
 from underglass.reports.profile import Costs, column_sums
 from underglass.reports.readers.files import CUT_SHORT, DamagedFile, last_line
-from underglass.reports.readers.stretches import BadLine, Context, Layout, Names, number, parse
+from underglass.reports.readers.stretches import BadLine, Context, CostRun, Layout, Names, number, parse
 
 _BREAK = re.compile(r"\n(?=fn=|[a-z]+:)")
 _HEADER = re.compile(r"([a-z]+):(.*)")
+_WORD, _ESCAPED = re.compile(r"(?:\\.|\S)+"), re.compile(r"\\([ <>\\])")
 _FORMULA = re.compile(r"(\w+)\s*=([^:]*)")
 _TERM = re.compile(r"\s*(\d*)\s*\*?\s*(\w+)\s*")
 # The closing line is optional, but Valgrind's tools and ours write it, so without it their file is cut.
@@ -39,7 +39,7 @@ class _Reader:
         self.runs: list[CostRun] = []
         self.must_close = self.is_closed = False
         self._tool = tool
-        self._command = ""
+        self._command: tuple[str, ...] = ()
         self._events: tuple[str, ...] = ()
         self._formulas: dict[str, str] = {}
         self._names: Names = {}
@@ -70,7 +70,7 @@ class _Reader:
             case "creator":
                 self.must_close = bool(_CLOSES.match(value))
             case "cmd":
-                self._command = value
+                self._command = tuple(_ESCAPED.sub(r"\1", word) for word in _WORD.findall(value))
                 self.must_close |= self._tool == "cachegrind"
             case "positions":
                 self._lay_out(self._context.layout._replace(positions=tuple(value.split())))

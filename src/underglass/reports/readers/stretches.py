@@ -6,7 +6,7 @@ Stretch, so it is parsed once, and a sum of files can count it instead of adding
 
 from typing import NamedTuple
 
-from underglass.reports.call_graph import Function, Stretch
+from underglass.reports.callgrind import Call, CallProfile, Function, Position
 from underglass.reports.profile import Costs, accumulate, column_sums
 
 Names = dict[str, str]  # by kind and number, as "fn(12)"
@@ -19,6 +19,31 @@ _KINDS = {
 }
 _POSITION_STARTS = frozenset("0123456789+-*")
 _MOST_KEPT = 20_000
+
+
+class Stretch:
+    """One function's entries in a CallProfile's `costs` and `calls`, or some of them."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.own: dict[Position, Costs] = {}
+        self.calls: dict[Call, Costs] = {}
+        self.total: Costs = ()  # of `own`; empty if that is
+
+    def add_to(self, profile: CallProfile, times: int = 1) -> None:
+        for position, costs in self.own.items():
+            profile.add(self.function, position, _times(costs, times))
+        for call, figures in self.calls.items():
+            profile.add_call(self.function, call, figures[0] * times, _times(figures[1:], times))
+
+
+class CostRun(NamedTuple):
+    """One process's profile. `tool` is "cachegrind", "callgrind" or "trace"."""
+
+    tool: str
+    command: tuple[str, ...]
+    events: tuple[str, ...]
+    stretches: list[Stretch]
 
 
 class Layout(NamedTuple):
@@ -38,7 +63,7 @@ class Context(NamedTuple):
     home: str = "???"
     file: str = "???"
     function: Function = Function()
-    line: int = 0
+    last: tuple[int, int] = (0, 0)  # a line and an address
 
 
 class BadLine(Exception):
@@ -74,13 +99,22 @@ def number(word: str) -> int:
 
 
 def _parse(text: str, context: Context, names: Names) -> _Parsed:
-    layout, object, home, file, function, line = context
+    layout, object, home, file, function, last = context
     used: Names = {}
     defined: Names = {}
     stretch = Stretch(function)
     target: dict[str, str] = {}  # of the next call
     count: int | None = None  # of the call whose cost comes next
-    line_at = layout.positions.index("line") if "line" in layout.positions else None
+    entry = (0, 0)  # where that call goes
+    line_at, address_at = (
+        layout.positions.index(it) if it in layout.positions else None for it in ("line", "instr")
+    )
+
+    def place(words: list[str]) -> tuple[int, int]:
+        return (
+            0 if line_at is None else _position(words[line_at], last[0]),
+            0 if address_at is None else _position(words[address_at], last[1]),
+        )
 
     def name(kind: str, value: str) -> str:
         if not (value.startswith("(") and value[1:2].isdigit()):
@@ -100,15 +134,15 @@ def _parse(text: str, context: Context, names: Names) -> _Parsed:
                 continue
             if row[0] in _POSITION_STARTS:
                 words = row.split()
-                last, line = line, 0 if line_at is None else _position(words[line_at], line)
+                here = place(words)
                 costs = _costs(words[len(layout.positions) :], layout)
                 if count is not None:
                     callee = Function(target["cfn"], target.pop("cfi", file), target.pop("cob", object))
-                    accumulate(stretch.calls, (callee, (file, line)), (count, *costs))
-                    # Callgrind does not count on from a call that began in an earlier part.
-                    line, count = line if count else last, None
+                    accumulate(stretch.calls, ((file, *here), callee, (callee.file, *entry)), (count, *costs))
                 elif any(costs):
-                    accumulate(stretch.own, (file, line), costs)
+                    accumulate(stretch.own, (file, *here), costs)
+                # Callgrind does not count on from a call that began in an earlier part.
+                last, count = last if count == 0 else here, None
                 continue
             key, _, value = row.partition("=")
             value = name(_KINDS[key], value.lstrip()) if key in _KINDS else value
@@ -127,7 +161,8 @@ def _parse(text: str, context: Context, names: Names) -> _Parsed:
                 case "cob" | "cfi" | "cfl" | "cfn":
                     target[key.replace("cfl", "cfi")] = value
                 case "calls":
-                    count = number(value.split()[0])
+                    times, *words = value.split()
+                    count, entry = number(times), place(words)
                 case "jump" | "jcnd" | "jfi" | "jfn":
                     pass  # A jump has no cost, and the line after it only moves the position.
                 case _:
@@ -139,8 +174,12 @@ def _parse(text: str, context: Context, names: Names) -> _Parsed:
         raise BadLine(offset, f"{row[:40]!r} is neither a name, a call nor a line of costs") from None
     if count is not None:
         raise BadLine(offset, "a call has no line of costs")
-    stretch.total = column_sums(list(stretch.own.values()))
-    return _Parsed(stretch, used, defined, Context(layout, object, home, file, function, line))
+    stretch.total = column_sums(stretch.own.values())
+    return _Parsed(stretch, used, defined, Context(layout, object, home, file, function, last))
+
+
+def _times(costs: Costs, times: int) -> Costs:
+    return costs if times == 1 else tuple([it * times for it in costs])
 
 
 def _position(word: str, last: int) -> int:

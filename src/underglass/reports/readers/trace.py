@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from underglass.reports.call_graph import CostRun, Function, Stretch
+from underglass.reports.callgrind import Function
 from underglass.reports.profile import accumulate
 from underglass.reports.readers.files import DamagedFile, json_lines, members
+from underglass.reports.readers.stretches import CostRun, Stretch
 
 _VERSION = 1
-_NOWHERE = ("???", 0)
+_NOWHERE = ("???", 0, 0)
 _PROGRAM = Function("(program)")
 _Callees = dict[Function, tuple[int, ...]]  # how often each was called, and for how many nanoseconds
 
@@ -40,7 +41,7 @@ def read_trace(path: str, file: TextIO) -> list[CostRun]:
         accumulate(stretch.own, _NOWHERE, (own,))
         stretch.total = stretch.own[_NOWHERE]
         for callee, figures in callees.items():
-            accumulate(stretch.calls, (callee, _NOWHERE), figures)
+            accumulate(stretch.calls, (_NOWHERE, callee, _NOWHERE), figures)
 
     for line, record in trace_records(path, file):
         with members(path, line):
@@ -62,4 +63,4 @@ def read_trace(path: str, file: TextIO) -> list[CostRun]:
     for levels in ended.values():
         for callees in levels.values():
             add(_PROGRAM, 0, callees)
-    return [CostRun("trace", "", ("ns",), list(stretches.values()))]
+    return [CostRun("trace", (), ("ns",), list(stretches.values()))]
