@@ -12,24 +12,6 @@ from underglass.cli.commands import COMMANDS, SHIMS
 from underglass.errors import InputError, UnderglassError, UnderglassWarning, printable
 from underglass.progress import progress
 
-# Each is a module of this package with `main(arguments: list[str]) -> int`.
-COMMANDS = {
-    "trace": "show the library calls, functions and system calls of a program",
-    "scope": "tell what a program does with files, the network, DNS and HTTP",
-    "probe": "put a Python script's snippets into a running program",
-    "break": "stop a program when a condition holds, at native speed until then",
-    "rewrite": "put Python snippets into a copy of a program or library",
-    "memcheck": "find invalid accesses, uses of uninitialised values, bad frees and leaks",
-    "helgrind": "find data races, deadlocks and the misuse of locks",
-    "cachegrind": "find the functions and lines that miss the caches",
-    "run": "run a program under a tool of your own, which sees every instruction",
-    "massif": "find where the memory goes, over time and at its peak",
-    "valgrind": "run the engine's tools with Valgrind's options, as underglass-valgrind does",
-    "report": "show, merge, compare or convert profiles, findings and traces",
-    "symbolize": "turn addresses into functions and source lines, as addr2line does",
-    "inspect": "show the functions, imports and GOT slots of a file or a live process",
-    "cache": "show or clear what is kept to make later runs faster",
-}
 FAILED = 1
 _WRITE_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
