@@ -104,9 +104,22 @@ def test_totals_are_within_one_percent_of_valgrinds(compile_c, profile, need, tm
         (["mov %rbx, %rdi", "mov $200, %ecx", "rep stosb"], {"Ir": 201, "Dw": 200, "D1mw": 4}),
         (["mov %rbx, %rdi", "xor %ecx, %ecx", "rep stosb"], {"Ir": 1}),
         (["mov (%rbx), %rax", "mov $512, %edx", "bt %rdx, (%rbx)"], {"Ir": 1, "Dr": 1, "D1mr": 1}),
+        (["movups 56(%rbx), %xmm0"], {"Ir": 1, "Dr": 1, "D1mr": 1}),
+        (["mov (%rbx), %rax", "movups 56(%rbx), %xmm0"], {"Ir": 1, "Dr": 1, "D1mr": 1}),
         (["prefetcht0 (%rbx)"], {"Ir": 1}),
     ],
-    ids=["change", "straddle", "half missing", "second line", "rep", "empty rep", "bit string", "hint"],
+    ids=[
+        "change",
+        "straddle",
+        "half missing",
+        "second line",
+        "rep",
+        "empty rep",
+        "bit string",
+        "vector",
+        "half a vector",
+        "hint",
+    ],
 )
 def test_references_of_one_instruction(last_line, instructions, costs):
     assert last_line(*instructions) == costs

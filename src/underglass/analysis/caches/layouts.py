@@ -24,8 +24,8 @@ class Line(SharedStruct):
 class Level(SharedStruct):
     """The last level holds addresses: of each set's most recent line, then of its others in order.
 
-    A set of a first level has a pointer to a Line for each way, and then a spare Line for each. A Line is in
-    a directory, where probes find it by its address alone, until another needs its place.
+    A set of a first level has a word, a pointer to a Line for each way, and a spare Line for each. A Line is
+    in a directory, where probes find it by its address alone, until another needs its place.
     """
 
     sets: u64  # where they start: an offset in a thread's storage, or for the last level an address

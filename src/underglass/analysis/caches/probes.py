@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from underglass.analysis.caches.layouts import Simulation
 
 _LINE_BITS = Line.SIZE.bit_length() - 1
-_WIDEST = 64  # bytes in one reference
+_VECTOR, _WIDEST = 16, 64  # bytes in one reference
 _STATE_SIZE, _STATE_PIECE = 832, 32  # up to the end of the AVX registers (Intel SDM vol. 1, 13.4)
 _IS_RUNNING, _WEIGHT, _CLOCK, _SUMS = map(Core.offset, ("is_running", "weight", "clock", "sums"))
 _BARE = 1  # the variant with no probes
@@ -39,6 +39,7 @@ _IRREGULAR = (
     accesses.TABLE,
     accesses.LINE,
 )
+_SPANS = (accesses.MASKED, accesses.PACKED)  # under an opmask, these are one reference
 _PREDICTIONS: dict[str, tuple[int, str, Literal["taken", "target"]]] = {
     "branch": (sites.BRANCH, "branch", "taken"),
     "indirect jump": (sites.JUMP, "jump", "target"),
@@ -204,13 +205,21 @@ class Instrumenter:
         is_write = access.writes and (self._changes_are_writes or not access.reads)
         first, lanes = sums + (COST_WRITE if is_write else COST_READ), access.lanes
         certain, some = (sites.WRITE, sites.SOME_WRITES) if is_write else (sites.READ, sites.SOME_READS)
-        if lanes and lanes.kind in _IRREGULAR:
+        is_span = bool(lanes and lanes.kind in _SPANS and lanes.mask_file == accesses.OPMASK)
+        if lanes and lanes.kind in _IRREGULAR and not is_span:
             return some, (_Step("lanes", access, _pack_reference(0, age, 0, first) + describe(access, 0)),)
-        data = _pack_reference(0, age, access.size, first + 1)
-        step = _Step(_refer(self._data, access.size, age, "access"), access, data)
+        helper, description = ("span", describe(access, 0)) if is_span else ("access", b"")
+
+        def step(at: int, size: int) -> _Step:
+            data = _pack_reference(-at, age, access.size, first + 1) + description
+            part = access._replace(displacement=access.displacement + at)
+            return _Step(_refer(self._data, size, age, helper), part, data)
+
         if lanes and lanes.kind == accesses.REPEATED:  # Its block runs once more, to find that it is done.
-            return some, (_Step(_count_step(first), None, b""), step._replace(counter=1))
-        return certain, (step,)
+            return some, (_Step(_count_step(first), None, b""), step(0, access.size)._replace(counter=1))
+        if _VECTOR <= access.size <= 1 << self._data.line_bits and access.displacement < 1 << 30:
+            return certain, (step(0, 1), step(access.size - 1, 1))  # It often lies across two lines.
+        return certain, (step(0, access.size),)
 
 
 def _pieces(access: Access) -> list[Access]:

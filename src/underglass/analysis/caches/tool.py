@@ -36,6 +36,7 @@ class SimulatingTool(Tool):
 
     def _in_thread(self, cache: Cache) -> Level:
         level = _level(cache, _WORD + Line.SIZE)
+        level.set_size += _WORD
         places = cache.sets * (1 << (cache.ways - 1).bit_length()) * _PLACES_FOR_A_LINE
         level.directory_mask = max(min(places, _MOST_PLACES), cache.sets) - 1
         level.directory = self.local_size + -self.local_size % _LINE_SIZE
