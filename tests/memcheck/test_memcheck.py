@@ -146,6 +146,13 @@ def test_a_huge_block_costs_only_what_is_touched(memcheck, program):
     assert int(done.stdout) < 100
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1000, 1 << 31])
+def test_a_program_of_2_gib_takes_at_most_two_and_a_half_times_that(memcheck, program, size):
+    path = program(f"for (long n = (1L << 31) / {size}; n--;) memset(malloc({size}), 1, {size}); {PEAK}")
+    assert int(memcheck(path).stdout) <= 2.5 * int(subprocess.check_output([path]))
+
+
 def test_python_gets_its_plain_allocator_and_keeps_its_environment(memcheck, need):
     script = "import os, sys; print('PYTHONMALLOC' in os.environ, sys.getallocatedblocks() > 0)"
     python = need("/usr/bin/python3")
