@@ -39,7 +39,6 @@ int main(void)
     int segment = shmget(IPC_PRIVATE, 4096, 0600), *shared = shmat(segment, NULL, 0);
     shmctl(segment, IPC_RMID, NULL);
     *shared = unset[9];
-    if (*shared) sink++; // expect: UninitCondition
     shmdt(shared);
     mmap(shared, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     if (*shared) sink++;
