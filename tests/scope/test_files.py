@@ -60,10 +60,36 @@ def test_static_busybox(scope, need, data):
     )
 
 
+@pytest.mark.parametrize("via", ["preload", "got"])
+def test_only_patching_sees_a_static_program(cli, compile_c, data, tmp_path, via):
+    program = compile_c('main() { return open("data", 0) < 0; }', "-static")
+    result = cli("scope", "--via", via, "-o", "events", "--", program)
+    assert (result.returncode, "static" in result.stderr) == (0, True)
+    assert "fs.open" not in (tmp_path / "events").read_text()
+
+
 def test_static_musl(scope, compile_c, data):
     source = '#include <stdio.h>\nmain() { FILE *file = fopen("data", "r"); while (getc(file) != EOF); }'
     run = scope(compile_c(source, "-static -s", compiler="musl-gcc"))
     assert run.values("fs.close", *BYTES, file=data) == [(100_000, 0)]
+
+
+@pytest.mark.parametrize("flags", ["", "-static -s"])
+def test_musls_cancellable_calls_need_no_trap(scope, compile_c, data, flags):
+    source = """#include <pthread.h>
+        int ends[2];
+        void *block(void *room) { read(open("data", 0), room, 99); read(ends[0], room, 1); }
+        int main(void) {
+            pthread_t thread;
+            char room[99] = {1};
+            pipe(ends);
+            pthread_create(&thread, 0, block, room);
+            while (*(volatile char *)room) usleep(1000);
+            usleep(50000);
+            return pthread_cancel(thread) || pthread_join(thread, 0);
+        }"""
+    run = scope(compile_c(source, flags, compiler="musl-gcc"))
+    assert run.values("fs.close", *BYTES, file=data) == [(99, 0)]
 
 
 @every_mechanism

@@ -25,6 +25,11 @@ class Callers:
                 found.setdefault(end + int.from_bytes(match[1], "little", signed=True), []).append(end)
         return found
 
+    def direct_returns(self, entry: int) -> list[int]:
+        """The return addresses of the direct calls to a function, which may have other ways in."""
+        routines = self._survey.routines
+        return [end for end in self._call_ends.get(entry, ()) if routines.may_end_branch(end, entry)]
+
     def calls_that_reach(self, entry: int) -> list[int] | None:
         """The calls to a function, and to those that jump to it. None if any has its address taken."""
         routines, calls, entries = self._survey.routines, [], [entry]

@@ -9,8 +9,8 @@ from underglass.analysis.interposition.inbox import Message as Message
 from underglass.errors import InputError
 from underglass.process.starting import Command as Command
 
-_SHORTEST_NAP, _LONGEST_NAP = 0.002, 0.02  # seconds
-_BUSY = 2000  # a batch with this many messages is followed by the next at once
+_SHORTEST_NAP, _LONGEST_NAP = 0.01, 0.02  # seconds; large batches cost less for each message
+_BUSY = 5000  # a batch with this many messages is followed by the next at once
 
 
 class Mechanism(Protocol):

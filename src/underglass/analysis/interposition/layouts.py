@@ -13,6 +13,10 @@ MESSAGE_MODULES = 2  # a preloaded library wants unwind tables; it has mapped th
 MESSAGE_EMITTED = 3  # from ug_emit
 MESSAGE_FIRST_FREE = 8  # tools number their own from here
 
+# The word of a hook beside a system call is the call's number, or one of these.
+NUMBER_VARIES = -1
+NUMBER_VARIES_IN_CALLEE = -2  # the hook runs one `ret` later
+
 RING_SIZE = 1 << 21
 MOST_DATA = 1 << 16  # bytes in one message
 

@@ -1,4 +1,4 @@
-/* The hooks beside `syscall` instructions. A hook's word is the call's number, or -1 where that varies.
+/* The hooks beside `syscall` instructions.
  *
  * Go makes system calls with a few hundred bytes of stack to spare, so the tool runs on a stack of ours. */
 #include "interpose.h"
@@ -51,7 +51,8 @@ static int64_t take_number(struct scratch *scratch, uint64_t stack)
 
 static void after(struct ug_thread *thread, const struct ug_frame *frame)
 {
-    int64_t number = frame->word < 0 ? take_number(ug_scratch(thread), ug_program_stack(frame)) : frame->word;
+    uint64_t stack = ug_program_stack(frame) - 8 * (frame->word == UG_NUMBER_VARIES_IN_CALLEE);
+    int64_t number = frame->word < 0 ? take_number(ug_scratch(thread), stack) : frame->word;
     if (number >= 0)
         ug_after_system_call(thread, number, ARGUMENTS(frame), frame->rax);
 }

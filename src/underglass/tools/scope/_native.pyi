@@ -1,26 +1,45 @@
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
+
+from httptools import HttpRequestParser, HttpResponseParser
+
+from underglass.tools.scope.http2 import Http2
 
 _Process = TypeVar("_Process")
 
-# A str is JSON already. Bytes become a string, and a float has three decimals.
-_Piece: TypeAlias = str | bytes | int | float | tuple[_Piece, ...]
-
 class Lines:
-    def add(self, *pieces: _Piece) -> None: ...
-    def add_event(
-        self, start: str, middle: str, time: int, channel: int, type: str, source: str, /, *data: _Piece
-    ) -> None:
-        """`start` is the line up to its id, and `middle` the members that tell of the process."""
-
+    def add(self, text: str, /) -> None: ...
     def take(self) -> bytes: ...
 
-class Counted:
-    reads: int
+class Emitter:
+    lines: Lines
+    ids: str  # members for the events of files, after a comma
+    # By twice the status, plus one for a server: the count, nanoseconds, and the bytes of both bodies.
+    responses: dict[int, bytearray]
+    files_opened: int
+    files_closed: int
+    bytes_read: int  # from files that are closed
+    bytes_written: int
+    def __init__(self, lines: Lines, id_member: str, process_members: str, /) -> None: ...
+    def emit(self, nanoseconds: int, channel: int, sourcetype: str, source: str, members: str, /) -> None: ...
+
+class Descriptor:
+    listen: Callable[[int, bool, int, bytes], None]  # if it is set: the time, is_read, the size and any data
+    channel: int
+    opened: int
+    users: int  # how many numbers stand for it
     bytes_read: int
-    writes: int
     bytes_written: int
     has_ended: bool  # a read has given nothing
+    def __init__(self, source: Emitter, time: int, /) -> None: ...
+
+class File(Descriptor):
+    path: bytes
+    def __init__(self, source: Emitter, time: int, facts: bytes, path: bytes, operation: str, /) -> None: ...
+    def close(self, time: int, /) -> None: ...
+
+def release(descriptors: dict[int, Descriptor], number: int, time: int, /) -> None:
+    """Take any such number out. A descriptor's `close` is called when its last has gone."""
 
 def dispatch(
     messages: list[tuple[int, int, int, int, int, int, bytes]],
@@ -29,4 +48,44 @@ def dispatch(
     otherwise: Callable[[int, int, int, int, int, int, bytes], None],
     /,
 ) -> None:
-    """A transfer is counted in one of its process's `descriptors`, and given to any `listen` of that."""
+    """Transfers and closes need no handler: they go to the process's `descriptors`."""
+
+class Connection:
+    """An Exchange calls the methods of its subclass, Link."""
+
+    has_http: bool
+    def __init__(self, source: Emitter, channel: int, members: str, is_detailed: bool, /) -> None: ...
+
+class Exchange:
+    method: bytes | None  # None until the request is seen, which may be after its response
+    status: int
+    ended: int
+    headers: list[tuple[bytes, bytes]] | None  # of the response
+    bodies: list[bytes] | None
+    def __init__(self, link: Connection, is_server: bool, /) -> None: ...
+    def request(
+        self,
+        time: int,
+        method: bytes,
+        target: bytes,
+        flavor: str,
+        scheme: str,
+        headers: list[tuple[bytes, bytes]],
+        /,
+    ) -> None: ...
+    def add_body(self, is_response: bool, data: bytes, /) -> None: ...
+    def respond(self) -> None: ...
+
+class Side:
+    parser: HttpRequestParser | HttpResponseParser
+    exchange: Exchange | None  # whose body is passing
+    def on_message_complete(self) -> None: ...
+
+class Pipeline:
+    """A subclass sets the parsers, and has feed_by_heads and recover."""
+
+    requests: Side
+    responses: Side
+    time: int
+    def __init__(self, link: Connection, scheme: str, is_server: bool, /) -> None: ...
+    def feed(self, time: int, is_read: bool, data: bytes, /) -> Http2 | None: ...

@@ -6,10 +6,9 @@ import re
 import socket
 from collections import defaultdict
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
-from underglass.tools.scope._native import Lines
+from underglass.tools.scope._native import Emitter, Lines
 
 CREDENTIALS = (b"authorization", b"proxy-authorization", b"cookie", b"set-cookie")
 HIDDEN = "(hidden)"
@@ -41,18 +40,13 @@ def members(**values: object) -> str:
     return json.dumps(values, separators=(",", ":"))[1:-1]
 
 
-class Source:
-    """One program in one process: its events, and the counts for its metrics.
-
-    `emit` takes nanoseconds, the channel of a file or socket, the sourcetype, the source and pieces of data.
-    """
+class Source(Emitter):
+    """One program in one process: its events, and the counts for its metrics."""
 
     def __init__(self, lines: Lines, detail: Detail, pid: int, arguments: bytes, cgroup: str) -> None:
-        self.lines = lines
         self.detail = detail
         self.pid = pid
         self.counts: defaultdict[str, int] = defaultdict(int)
-        self.responses: defaultdict[tuple[str, int], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         if not detail.credentials:
             arguments = without_credentials(arguments)
         self.name = text(os.path.basename(arguments.partition(b"\0")[0]))
@@ -62,12 +56,7 @@ class Source:
             self.cgroup = text(file.read()).rstrip().rpartition("\n")[2]
         self.identity = members(proc=self.name, pid=pid, host=_HOST)
         self.id = f"{_HOST}-{self.name}-{self.command[:64]}"
-        self.ids = ""
-        start, middle = (
-            f'{{"type":"evt",{members(id=self.id)}',
-            f"{self.identity},{members(cmd=self.command)}",
-        )
-        self.emit = partial(lines.add_event, start, middle)
+        super().__init__(lines, members(id=self.id), f"{self.identity},{members(cmd=self.command)}")
 
     def set_ids(self, uid: int, gid: int) -> None:
         self.ids = "," + members(proc_uid=uid, proc_gid=gid, proc_cgroup=self.cgroup)

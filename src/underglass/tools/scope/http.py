@@ -11,7 +11,7 @@ _ZEROS = bytes(1 << 16)
 
 
 class Conversation(Protocol):
-    def feed(self, time: int, is_read: bool, data: bytes) -> "Conversation | None":
+    def feed(self, time: int, is_read: bool, data: bytes, /) -> "Conversation | None":
         """Gives the one that takes its place, after an upgrade. Raises NotHttp."""
 
     def close(self, time: int) -> None:

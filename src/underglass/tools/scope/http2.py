@@ -11,10 +11,12 @@ from hyperframe.frame import (
     RstStreamFrame,
 )
 
-from underglass.tools.scope.exchanges import MOST_OPEN, Exchange, Headers, Link, NotHttp
+from underglass.tools.scope._native import Exchange
+from underglass.tools.scope.exchanges import Headers, Link, NotHttp
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _FRAME_HEADER_SIZE = 9
+_MOST_OPEN = 4096  # streams
 _LARGEST_BLOCK = 1 << 20
 
 
@@ -33,9 +35,8 @@ class _Side:
 class Http2:
     def __init__(self, link: Link, scheme: str, is_server: bool) -> None:
         self._link = link
-        self._version = f',"http_flavor":"2.0","http_scheme":"{scheme}",'
+        self._scheme = scheme
         self._is_server = is_server
-        self._keeps_bodies = link.source.detail.body_size
         self._sides = _Side(_PREFACE), _Side(b"")
         self._streams: dict[int, Exchange] = {}
 
@@ -72,10 +73,7 @@ class Http2:
                 self._take_headers(time, side.opening, [(bytes(it[0]), bytes(it[1])) for it in headers])
                 self._end_if_marked(time, is_response, side.opening)
         elif isinstance(frame, DataFrame) and (exchange := self._streams.get(frame.stream_id)):
-            exchange.response_size += len(frame.data) * is_response
-            exchange.request_size += len(frame.data) * (not is_response)
-            if self._keeps_bodies:
-                exchange.keep_body(is_response, frame.data)
+            exchange.add_body(is_response, frame.data)
             self._end_if_marked(time, is_response, frame)
         elif isinstance(frame, RstStreamFrame):
             self._end(time, frame.stream_id)
@@ -89,13 +87,13 @@ class Http2:
         if not (method or is_final):
             return
         if stream not in self._streams:
-            if len(self._streams) == MOST_OPEN:
+            if len(self._streams) == _MOST_OPEN:
                 del self._streams[next(iter(self._streams))]
-            self._streams[stream] = Exchange(self._link, "server" if self._is_server else "client")
+            self._streams[stream] = Exchange(self._link, self._is_server)
         exchange = self._streams[stream]
         if method:
             target = values.get(b":path", values.get(b":authority", b""))
-            exchange.request(time, method, target, self._version, headers)
+            exchange.request(time, method, target, "2.0", self._scheme, headers)
             if exchange.ended:
                 self._end(exchange.ended, stream)
         else:

@@ -9,7 +9,8 @@ from underglass.analysis.interposition.layouts import MESSAGE_FIRST_FREE, Shared
     SCOPE_READ,  # descriptor, count; the bytes if they may matter. A count of 0 is the end of the input
     SCOPE_WROTE,  # the same
     SCOPE_OPENED,  # descriptor, directory; FileFacts and the path
-    SCOPE_CLOSED,  # the first descriptor and the last
+    SCOPE_CLOSED,  # descriptor
+    SCOPE_CLOSED_RANGE,  # the first descriptor and the last
     SCOPE_FOUND_FILE,  # descriptor that was not seen to open, 0; FileFacts and the path
     SCOPE_SOCKET,  # descriptor, origin; SocketFacts
     SCOPE_DUPLICATED,  # the old descriptor and the new
@@ -23,7 +24,7 @@ from underglass.analysis.interposition.layouts import MESSAGE_FIRST_FREE, Shared
     SCOPE_LOOKED_UP,  # 0, 0; an Address for each answer
     SCOPE_CONSOLE,  # descriptor, 0; the bytes
     SCOPE_IDS,  # uid, gid
-) = range(MESSAGE_FIRST_FREE, MESSAGE_FIRST_FREE + 17)
+) = range(MESSAGE_FIRST_FREE, MESSAGE_FIRST_FREE + 18)
 
 ORIGIN_FOUND, ORIGIN_ACCEPTED, ORIGIN_CONNECTED = range(3)
 WANTS_CONSOLE = 1  # in the hooks' setting

@@ -14,7 +14,13 @@ if host_machine.cpu_family() == 'x86_64'
       kwargs: from_image,
     )
   endforeach
-  python.extension_module('_native', ['native.c', scope_layouts], install: true, subdir: 'underglass/tools/scope')
+  python.extension_module(
+    '_native',
+    ['native/descriptors.c', 'native/exchanges.c', 'native/http1.c', 'native/lines.c', 'native/module.c'],
+    scope_layouts,
+    install: true,
+    subdir: 'underglass/tools/scope',
+  )
   python.extension_module(
     '_preload',
     scope_sources,

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from underglass.tools.scope.descriptors import Descriptor, Socket
+from underglass.tools.scope._native import Descriptor
 from underglass.tools.scope.events import Source, members
+from underglass.tools.scope.sockets import Socket
 
 _UNITS = {
     **dict.fromkeys(("fs.read", "fs.write", "net.rx", "net.tx"), "byte"),
@@ -50,20 +51,29 @@ class Meter:
             metrics += [Metric(name, "gauge", gauges[name], "connection") for name in names]
             with suppress(OSError):  # it has just ended, or its descriptors are not ours to see
                 metrics.extend(self._process(time))
-        self._source.lines.add(*(metric.line(time, self._source.identity) for metric in metrics))
+        self._source.lines.add("".join(metric.line(time, self._source.identity) for metric in metrics))
         self._time = time
 
     def _counters(self, descriptors: Collection[Descriptor]) -> Iterator[Metric]:
-        counts = defaultdict(int, self._source.counts)
+        source = self._source
+        counts = defaultdict(int, source.counts)
+        counts |= {"fs.open": source.files_opened, "fs.close": source.files_closed}
+        counts |= {"fs.read": source.bytes_read, "fs.write": source.bytes_written}
         for descriptor in descriptors:
-            descriptor.tally(counts)
+            read, written = (
+                ("net.rx", "net.tx") if isinstance(descriptor, Socket) else ("fs.read", "fs.write")
+            )
+            counts[read] += descriptor.bytes_read
+            counts[written] += descriptor.bytes_written
         for name, count in sorted(counts.items()):
             if change := count - self._reported.get(name, 0):
                 yield Metric(name, "counter", change, _UNITS.get(name, "operation"))
         self._reported = counts
 
     def _requests(self) -> Iterator[Metric]:
-        for (role, status), (count, duration, sent, answered) in self._source.responses.items():
+        for key, sums in self._source.responses.items():
+            status, role = key // 2, "server" if key % 2 else "client"
+            count, duration, sent, answered = memoryview(sums).cast("q")
             tags = "," + members(http_status_code=status, role=role)
             yield Metric("http.req", "counter", count, "request", tags)
             yield Metric(

@@ -42,7 +42,7 @@ static void forget(struct ug_thread *thread, uint32_t first, uint32_t last)
     for (uint32_t each = first; each <= last && each < table_end; each++)
         if (known_use(thread, each))
             table[each] = 0;
-    ug_send(thread, UG_SCOPE_CLOSED, first, last, NULL, 0);
+    ug_send(thread, first == last ? UG_SCOPE_CLOSED : UG_SCOPE_CLOSED_RANGE, first, last, NULL, 0);
 }
 
 static size_t copy_path(char *to, uint64_t path)

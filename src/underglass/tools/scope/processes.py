@@ -7,11 +7,12 @@ import signal
 from collections.abc import Callable
 
 from underglass.tools.scope import layouts
-from underglass.tools.scope.descriptors import Descriptor, File, Socket, host_and_port
+from underglass.tools.scope._native import Descriptor, File, release
 from underglass.tools.scope.dns import Question
 from underglass.tools.scope.events import Source, members, text
 from underglass.tools.scope.layouts import Address, FileFacts, SocketFacts
 from underglass.tools.scope.metrics import Meter
+from underglass.tools.scope.sockets import Socket, host_and_port
 
 _FACTS = FileFacts.SIZE
 _STREAMS = {1: "stdout", 2: "stderr"}
@@ -31,7 +32,7 @@ class Process:
         self._meter.report(time, set(self.descriptors.values()), is_running=True)
 
     def end(self, time: int) -> None:
-        self._release_all(time, range(2**32))
+        self.closed_range(time, 0, 0, 2**32, b"")
         self._meter.report(time, (), is_running=False)
 
     def exited(self, time: int, status: int | None) -> None:
@@ -42,12 +43,6 @@ class Process:
             data = members(signal=next((it.name for it in signal.Signals if it == -status), str(-status)))
         self.source.emit(time, 0, "proc", "proc.end", data)
 
-    def _release(self, time: int, number: int) -> None:
-        if descriptor := self.descriptors.pop(number, None):
-            descriptor.users -= 1
-            if not descriptor.users:
-                descriptor.close(time)
-
     def _path(self, directory: int, path: bytes) -> bytes:
         base = self.descriptors.get(directory)
         return os.path.join(base.path, path) if isinstance(base, File) else path
@@ -55,18 +50,12 @@ class Process:
     def opened(self, time: int, thread: int, number: int, directory: int, data: bytes) -> None:
         path = data[_FACTS:] if directory < 0 else self._path(directory, data[_FACTS:])
         if number in self.descriptors:
-            self._release(time, number)
+            release(self.descriptors, number, time)
         self.descriptors[number] = File(self.source, time, data[:_FACTS], path, "open")
 
-    def closed(self, time: int, thread: int, first: int, last: int, data: bytes) -> None:
-        if first == last:
-            self._release(time, first)
-        else:
-            self._release_all(time, range(first, last + 1))
-
-    def _release_all(self, time: int, numbers: range) -> None:
-        for number in [each for each in self.descriptors if each in numbers]:
-            self._release(time, number)
+    def closed_range(self, time: int, thread: int, first: int, last: int, data: bytes) -> None:
+        for number in [each for each in self.descriptors if first <= each <= last]:
+            release(self.descriptors, number, time)
 
     def found_file(self, time: int, thread: int, number: int, _: int, data: bytes) -> None:
         if number not in self.descriptors:
@@ -74,13 +63,13 @@ class Process:
 
     def socket(self, time: int, thread: int, number: int, origin: int, data: bytes) -> None:
         if origin != layouts.ORIGIN_FOUND or number not in self.descriptors:
-            self._release(time, number)
+            release(self.descriptors, number, time)
             self.descriptors[number] = Socket(
                 self.source, time, number, origin, SocketFacts.from_buffer_copy(data)
             )
 
     def duplicated(self, time: int, thread: int, old: int, new: int, data: bytes) -> None:
-        self._release(time, new)
+        release(self.descriptors, new, time)
         if descriptor := self.descriptors.get(old):
             self.descriptors[new] = descriptor
             descriptor.users += 1
@@ -134,7 +123,7 @@ class Process:
             question.answer(time, [host_and_port(address)[0] for address in found])
 
     def console(self, time: int, thread: int, number: int, _: int, data: bytes) -> None:
-        self.source.emit(time, 0, "console", _STREAMS[number], '"message":', data)
+        self.source.emit(time, 0, "console", _STREAMS[number], members(message=text(data)))
 
     def ids(self, time: int, thread: int, uid: int, gid: int, data: bytes) -> None:
         self.source.set_ids(uid, gid)
@@ -142,7 +131,7 @@ class Process:
 
 HANDLERS: dict[int, Callable[[Process, int, int, int, int, bytes], None]] = {
     layouts.SCOPE_OPENED: Process.opened,
-    layouts.SCOPE_CLOSED: Process.closed,
+    layouts.SCOPE_CLOSED_RANGE: Process.closed_range,
     layouts.SCOPE_FOUND_FILE: Process.found_file,
     layouts.SCOPE_SOCKET: Process.socket,
     layouts.SCOPE_DUPLICATED: Process.duplicated,

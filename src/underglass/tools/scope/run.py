@@ -32,11 +32,13 @@ class Scope:
     """The subject runs from the moment that this is made. With no destination, `activity` is filled."""
 
     def __init__(self, subject: Command | int, options: Options) -> None:
+        self._via = options.via
         self._period = options.period
         self._destinations = list(map(Destination, options.destinations))
         self._dropped = dict.fromkeys(self._destinations, 0)
         self._observer = Observer(options.detail, {"via": options.via, **options.detail._asdict()})
-        self._interposer = Interposer(subject, hooks_for(options.via, options.detail.console), options.via)
+        self._hooks = hooks_for(options.via, options.detail.console)
+        self._interposer = Interposer(subject, self._hooks, options.via)
         self.mechanism = self._interposer.mechanism
         self.activity = None if self._destinations else Activity()
 
@@ -55,6 +57,8 @@ class Scope:
         self._deliver()
         for destination in self._destinations:
             destination.close()
+        if self._via == "got" and self.mechanism.missing == self._hooks.functions:
+            warn("the program calls no library that scope knows, so it may be static; use --via patch")
         if missed := self.mechanism.missed_calls:
             warn(f"{missed} calls were missed: signal handlers interrupted hooks, or threads were too many")
 
