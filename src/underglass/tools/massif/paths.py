@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from underglass import GuestProcess
 from underglass.analysis.errors.stacks import Stacks
-from underglass.reports.findings import Stack, StackFrame
+from underglass.reports.findings import BELOW_MAIN, Stack, StackFrame
 from underglass.reports.frames import ends_stack, plain_name
 from underglass.reports.massif import HeapNode, below_threshold, label_of
 from underglass.reports.wildcards import matches
@@ -78,6 +78,8 @@ class CallPaths:
         name = self._stacks.frames_at if index else self._top_frames
         frames = name(group[0][1], address)[: self._settings.depth - depth]
         is_last = not address or (ends_stack(frames[-1]) and not self._shows_below_main)
+        if address and is_last and plain_name(frames[-1].mangled or "") != "main":
+            frames = (*frames[:-1], frames[-1]._replace(function=BELOW_MAIN))
         children = () if is_last else self._callers(group, index + 1, depth + len(frames), least)
         for frame in reversed(frames):
             children = (HeapNode(size, label_of(frame), children),)
