@@ -226,3 +226,21 @@ def test_each_mpi_rank_reports_its_own_errors(compile_c, with_shims, need, cli, 
     assert sorted(path.name for path in folder.iterdir()) == ["rank.0.json", "rank.1.json"]
     assert re.findall(r"== (\w.*)", finished.stderr) == ["Invalid write of size 1"], finished.stderr
     assert re.search(r"Invalid write of size 1.*rank 1", cli("report", folder).stdout, re.DOTALL)
+
+
+def test_what_another_process_writes_to_shared_memory_is_defined(compile_c, engine):
+    source = """#include <stdlib.h>
+        #include <string.h>
+        #include <sys/mman.h>
+        int main(void) {
+            volatile int *shared = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+            int *undefined = malloc(8);
+            shared[0] = undefined[0], memcpy((int *)shared + 1, undefined, 8), free(undefined);
+            if (!fork())
+                return shared[0] = shared[1] = 0;
+            wait(0);
+            if (shared[0] || shared[1])
+                return 1;
+        }"""
+    finished = engine("-q", compile_c(source, "-fno-builtin"))
+    assert (finished.returncode, finished.stderr) == (0, "")

@@ -135,7 +135,13 @@ def test_gdb_sees_the_programs_own_state_at_an_error(compile_c, started, need):
             poke(block, 10);
             return puts("went on") < 0;
         }"""
-    command = [UNDERGLASS, "valgrind", "-q", "--break-on-error", compile_c(source, "-g -O1 -fno-ipa-cp")]
+    command = [
+        UNDERGLASS,
+        "valgrind",
+        "-q",
+        "--break-on-error",
+        compile_c(source, "-g -O1 -fno-ipa-cp -fno-builtin"),
+    ]
     process = started(*command, stderr=subprocess.PIPE)
     assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == signal.SIGSTOP
     questions = [word for each in ("bt", "print index", "print *block@5") for word in ("-ex", each)]

@@ -20,7 +20,7 @@ class Event(NamedTuple):
     | signal | the frame, which is written; the registers are not changed yet | its number |
     | fault | the address that is not mapped, or 0 if the kernel gives none | the error code |
     | signal_return | the frame; the registers are back | |
-    | map, protect | the memory; `name` is "brk" for the break | PROT_ bits |
+    | map, protect | the memory; `name` may be "brk" or "shared" | PROT_ bits |
     | unmap | the memory, which is still there | |
     | remap | where the contents are now | where they were |
     | call | its six arguments | the system call's number |

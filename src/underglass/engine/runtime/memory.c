@@ -162,7 +162,7 @@ static int64_t map(struct thread *thread, const uint64_t arguments[6])
     code_changed(thread, start, size, false, false, true);
     if ((protection & (PROT_EXEC | PROT_WRITE)) == PROT_EXEC && !(flags & (MAP_ANONYMOUS | MAP_SHARED)))
         ask(thread, UG_ASK_MAPPED, start, size, 0);
-    tell(thread, UG_EVENT_MAP, start, size, protection, NULL);
+    tell(thread, UG_EVENT_MAP, start, size, protection, flags & MAP_SHARED ? "shared" : NULL);
     return start;
 }
 
@@ -233,7 +233,8 @@ int64_t change_mappings(struct thread *thread, uint64_t number, const uint64_t a
         return result;
     if (number == __NR_shmat) {
         if (ug_syscall(__NR_shmctl, arguments[0], IPC_STAT, (uint64_t)&segment, 0) == 0)
-            tell(thread, UG_EVENT_MAP, result, whole_pages(segment.shm_segsz), PROT_READ | PROT_WRITE, NULL);
+            tell(thread, UG_EVENT_MAP, result, whole_pages(segment.shm_segsz), PROT_READ | PROT_WRITE,
+                 "shared");
     } else if (number != __NR_madvise) {
         code_changed(thread, start, size, detail & PROT_EXEC, detail & PROT_WRITE, false);
         tell(thread, UG_EVENT_PROTECT, start, size, detail, NULL);

@@ -12,6 +12,7 @@ from underglass.analysis.definedness.facts import FRAME_POINTER, STACK_POINTER, 
 from underglass.tools.memcheck import probes
 from underglass.tools.memcheck.layouts import FAST, GUARDING, RED_ZONE
 from underglass.tools.memcheck.probes import Runs
+from underglass.tools.memcheck.sharing import RemoteWrites
 from underglass.tools.memcheck.strings import StringFunctions
 
 _OWN_FRAME = (STACK_POINTER, FRAME_POINTER)
@@ -97,9 +98,11 @@ class Checker:
     def __init__(self, tool: Tool, tracks_origins: bool) -> None:
         self._tracks_origins = tracks_origins
         self._strings = StringFunctions(tool)
+        self._remote_writes = RemoteWrites(tool)
 
     def check(self, block: GuestBlock) -> None:
         self._strings.instrument(block)
+        self._remote_writes.instrument(block)
         if block.variant == FAST:
             _check_quickly(block)
         else:

@@ -21,8 +21,10 @@ void ug_on_event(struct ug_guest *guest, const struct ug_event *event)
         return define_registers(guest, 1 << UG_RAX | 1 << UG_RCX | 1 << UG_R11);
     case UG_EVENT_MAP:
     case UG_EVENT_UNMAP:
+        note_mapping(address, size, name && *name == 's');
         return set_shadow(address, size, 0);
     case UG_EVENT_REMAP:
+        note_mapping(address, size, is_shared(event->detail));
         return move_pages(address, event->detail, size);
     case UG_EVENT_SIGNAL:
         return enter_handler(guest, address, size);
@@ -38,6 +40,7 @@ void ug_on_event(struct ug_guest *guest, const struct ug_event *event)
         break;
     case UG_EVENT_FORKING:
     case UG_EVENT_FORKED:
+        ug_set_lock(&shared_lock, event->kind == UG_EVENT_FORKING);
         ug_set_lock(&ignored_lock, event->kind == UG_EVENT_FORKING);
         break;
     case UG_EVENT_REQUEST:

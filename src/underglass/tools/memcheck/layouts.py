@@ -46,6 +46,8 @@ ABOUT_UNDEFINED = (  # the first of their values is an origin
     CHECK_UNDEFINED,
 )
 
+IS_WINDOW = 8  # in the tag of an MPI function, beside the index of an argument
+
 # The tag of a replaced string function. The low byte is the size of a character.
 STRING_WIDTH = 0xFF
 STRING_BOUNDED = 1 << 8  # takes a count

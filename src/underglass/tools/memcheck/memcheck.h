@@ -94,6 +94,18 @@ extern uint32_t ignored_lock;
 /* requests.c */
 void serve(struct ug_guest *guest, uint64_t number, uint64_t words);
 
+/* sharing.c */
+extern uint32_t shared_lock, shared_count;
+void note_mapping(uint64_t start, uint64_t size, bool shared);
+bool is_shared(uint64_t address);
+
+/* After a store that may have left undefined bits. */
+static inline void define_if_shared(uint64_t address, uint64_t size)
+{
+    if (ug_unlikely(shared_count) && is_shared(address))
+        set_addressable(address, size, 0);
+}
+
 /* signals.c */
 void enter_handler(struct ug_guest *guest, uint64_t frame, uint64_t size);
 void leave_handler(struct ug_guest *guest, uint64_t frame);

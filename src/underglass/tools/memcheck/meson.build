@@ -19,6 +19,7 @@ if host_machine.cpu_family() == 'x86_64'
         'reporting.c',
         'requests.c',
         'shadow.c',
+        'sharing.c',
         'signals.c',
         'stack.c',
         'steps.c',

@@ -138,6 +138,7 @@ void copy_shadow(struct ug_guest *guest, uint64_t to, uint64_t from, uint64_t si
         if (*place != UG_UNADDRESSABLE)
             *place = byte == UG_UNADDRESSABLE ? 0 : byte;
     }
+    define_if_shared(to, size);
 }
 
 /* For mremap: all of the shadow goes along. */

@@ -107,6 +107,7 @@ UG_INLINE void ug_store_shadow(const struct ug_stepper *stepper, uint64_t addres
         copy_bytes(ug_shadow(address), from, size);
     else
         store_bytewise(guest, address, size, from);
+    define_if_shared(address, size);
     for (size_t byte = 0; tracks_origins() && byte < size; byte++)
         if (((const uint8_t *)from)[byte]) {
             set_origin(address + byte, 1, ((const struct step *)stepper)->origin);
