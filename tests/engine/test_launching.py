@@ -197,3 +197,18 @@ def test_runs_share_the_cache_at_once(compile_c, started):
     for _ in range(2):
         processes = [started(LAUNCHER, *NONE, program, stderr=subprocess.STDOUT) for _ in range(4)]
         assert [process.communicate()[0] for process in processes] == ["shared\n"] * 4
+
+
+def test_more_processes_may_live_than_one_may_have_descriptors(compile_c, started):
+    program = compile_c("""#include <stdio.h>
+        int main(void) {
+            int ends[2], status, count = 0;
+            pipe(ends);
+            for (int i = 0; i < 60; i++)
+                if (!fork()) return close(ends[1]), read(ends[0], &status, 1);
+            close(ends[1]);
+            while (wait(&status) > 0) count += !status;
+            printf("%d", count);
+        }""")
+    process = started("sh", "-c", 'ulimit -Sn 40; exec "$@"', "sh", LAUNCHER, *NONE, program)
+    assert (process.stdout.read(), process.wait()) == ("60", 0)

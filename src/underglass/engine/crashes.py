@@ -46,6 +46,8 @@ def explain(process: GuestProcess, problem: int, first: int, second: int) -> lis
             f"The instruction at {first:#x} ({process.read(first, second).hex(' ')}) uses gs",
             "or a far transfer, which the engine cannot run. The program gets SIGILL.",
         ]
+    if problem == layouts.PROBLEM_BORROWER:
+        return [f"Warning: process {first} is killed. It shares this one's memory, and cannot outlive it."]
     if problem == layouts.PROBLEM_GS:
         return ["Warning: the program may not set its gs base, which the engine uses. It gets EINVAL."]
     call = SYSCALLS[first].name if first in SYSCALLS else f"system call {first}"

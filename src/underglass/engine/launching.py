@@ -5,6 +5,7 @@ The controller is forked off twice, so that it is no child of the program's.
 
 import gc
 import os
+import resource
 import signal
 import sys
 from collections.abc import Sequence
@@ -72,6 +73,8 @@ def _control(
     session: Session, target: int, command: list[str], report: Report, from_program: int, to_program: int
 ) -> None:
     os.setsid()  # What is sent to the program's group, such as Ctrl-C, is not for us.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each live process takes a descriptor.
     gc.disable()  # Translation makes many objects and no cycles.
     os.write(to_program, os.getpid().to_bytes(4, "little"))
     os.read(from_program, 1)

@@ -38,7 +38,7 @@ TURN_OF_TARGET, TURN_OF_CONTROLLER = range(2)
     RETURNED,  # not a question: the result of a function that the controller asked for
 ) = range(16)
 
-PROBLEM_MEMORY, PROBLEM_CRASH, PROBLEM_INSTRUCTION, PROBLEM_SYSTEM_CALL, PROBLEM_GS = range(5)
+PROBLEM_MEMORY, PROBLEM_CRASH, PROBLEM_INSTRUCTION, PROBLEM_SYSTEM_CALL, PROBLEM_GS, PROBLEM_BORROWER = range(6)
 
 # An answer to ASK_TRANSLATION.
 TRANSLATED, NOT_MAPPED, NOT_EXECUTABLE = range(3)
@@ -103,7 +103,8 @@ class Slot(SharedStruct):
     function: u64  # from the controller: the address of one to call first, with the Guest and the arguments
     arguments: Annotated[list[int], c_uint64 * 3]
     answer: u64
-    padding: Annotated[list[int], c_uint64 * 7]
+    child: u64  # the slot of a fork that the controller has not yet heard of, or 0
+    padding: Annotated[list[int], c_uint64 * 6]
 
 
 class Arena(SharedStruct):

@@ -96,6 +96,7 @@ class Server:
             while self._is_alive():  # its other threads may yet look at the slot
                 time.sleep(0.001)
         except ProcessLookupError:
+            self._adopt_orphan()
             with self.session.lock:
                 self.finish()
         self._mailbox.release()
@@ -105,6 +106,15 @@ class Server:
         if self._has_started:
             self._has_started = False
             self.memory.close()
+
+    def _adopt_orphan(self) -> None:
+        """A process that was killed in a fork may have left a child, which then greets us."""
+        if slot := self._mailbox.slot.child:
+            deadline = time.monotonic() + _GREETING_TIME
+            with suppress(ProcessLookupError):
+                hello = Mailbox(self._mailbox.memory, slot, lambda: time.monotonic() < deadline).receive()
+                with self.session.lock:
+                    self._forked(hello.arguments[2], slot, 0)
 
     def _answer(self, question: Slot) -> None:
         outer, self.asking = self.asking, question.guest
@@ -209,6 +219,7 @@ class Server:
         self._forget_unwind_tables()
 
     def _forked(self, pid: int, slot: int, _: int) -> None:
+        self._mailbox.slot.child = 0
         report, channel = self.process.report.fork(pid), self._mailbox.memory
         self.session.serve(
             Server(

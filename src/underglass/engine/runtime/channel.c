@@ -143,7 +143,7 @@ int64_t claim_slot(void)
     for (int64_t index = 1; index < ug_settings.slot_count; index++)
         if (!slots[index].used && !__atomic_exchange_n(&slots[index].used, 1, __ATOMIC_ACQUIRE)) {
             slots[index].turn = UG_TURN_OF_TARGET;
-            slots[index].server = 0;
+            slots[index].server = slots[index].child = 0;
             return index;
         }
     return -EAGAIN;
@@ -152,6 +152,12 @@ int64_t claim_slot(void)
 void free_slot(int64_t index)
 {
     __atomic_store_n(&slots[index].used, 0, __ATOMIC_RELEASE);
+}
+
+/* With the channel locked. If we are killed before we have told of the child, the controller looks there. */
+void expect_child(int64_t index)
+{
+    slot->child = index;
 }
 
 /* In the child of a fork, which has the channel locked. */

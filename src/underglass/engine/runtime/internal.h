@@ -125,6 +125,7 @@ void unlock_channel(struct thread *thread);
 uint64_t ask(struct thread *thread, uint64_t kind, uint64_t first, uint64_t second, uint64_t third);
 int64_t claim_slot(void);
 void adopt_slot(struct thread *thread, int64_t slot);
+void expect_child(int64_t slot);
 void free_slot(int64_t slot);
 void allow_tracing(void);
 void greet(struct thread *thread);

@@ -3,10 +3,12 @@
 #include <linux/futex.h>
 #include <linux/sched.h>
 #include <linux/time_types.h>
+#include <linux/wait.h>
 
 #include "internal.h"
 
 #define CAN_EXECUTE 1
+#define BORROWERS_TIME 5000 /* milliseconds */
 
 static struct thread *threads; /* never shrinks: a block whose thread has ended serves a later one */
 static uint32_t threads_lock, thread_count, last_number;
@@ -206,6 +208,7 @@ static int64_t fork_process(struct thread *thread, uint64_t number, const uint64
     ug_lock(&threads_lock);
     ug_lock(&thread->actions->lock);
     lock_pages(true);
+    expect_child(slot);
     /* The controller must hear of the child before it can go on, so the parent cannot wait for it. */
     int64_t child = ug_syscall6(number, a[0], a[1], a[2], a[3], a[4], a[5]);
     lock_pages(false);
@@ -230,6 +233,7 @@ static int64_t fork_process(struct thread *thread, uint64_t number, const uint64
     } else if (child > 0) {
         ask(thread, UG_ASK_FORKED, child, slot, 0);
     } else {
+        expect_child(0);
         free_slot(slot);
     }
     unlock_channel(thread);
@@ -308,13 +312,48 @@ int64_t clone(struct thread *thread, uint64_t number, const uint64_t arguments[6
 
 /* Ending */
 
+/* Lets the children of vfork go on, while the threads are stopped. Gives whether there are any. */
+static bool release_borrowers(void)
+{
+    bool found = false;
+    for (struct ug_guest *other = NULL; (other = ug_next_guest(other));)
+        if (thread_of(other)->is_waited_for && other->borrows_memory) {
+            __atomic_fetch_and(&other->pending, ~PENDING_STOP, __ATOMIC_SEQ_CST);
+            found = true;
+        }
+    if (found)
+        ug_syscall(__NR_futex, (uint64_t)&stopped, FUTEX_WAKE_PRIVATE, INT32_MAX, 0);
+    return found;
+}
+
+/* Before an exit or an exec, after which nobody answers on this channel. Whatever outlives the process must
+ * not need an answer: so no thread may be half way through a fork, and no child may still share its memory. */
+static void hold_process(struct thread *thread)
+{
+    ug_stop_others(&thread->guest);
+    for (int waited = 0; waited < BORROWERS_TIME && release_borrowers(); waited++)
+        ug_syscall(__NR_nanosleep, (uint64_t)&(struct __kernel_timespec){.tv_nsec = 1000000}, 0, 0, 0);
+    lock_channel(thread);
+    for (struct ug_guest *other = NULL; (other = ug_next_guest(other));) {
+        siginfo_t ended = {0};
+        int options = WEXITED | WNOHANG | WNOWAIT | __WALL;
+        if (other->borrows_memory && !ug_syscall6(__NR_waitid, P_PID, other->tid, (uint64_t)&ended, options, 0, 0) &&
+            !ended.si_pid) {
+            ask(thread, UG_ASK_PROBLEM, UG_PROBLEM_BORROWER, other->tid, 0);
+            ug_syscall(__NR_kill, other->tid, SIGKILL, 0, 0);
+        }
+    }
+}
+
 int64_t execute(struct thread *thread, uint64_t number, const uint64_t arguments[6])
 {
-    bool at = number == __NR_execveat, followed = false;
+    bool at = number == __NR_execveat, followed = false, holds = false;
     uint64_t directory = at ? arguments[0] : (uint64_t)AT_FDCWD;
     /* A search of PATH fails many times, and the controller need not hear of that. */
     if (at || ug_syscall(__NR_access, arguments[0], CAN_EXECUTE, 0, 0) != -ENOENT) {
-        if (thread->guest.borrows_memory)
+        if ((holds = !thread->guest.borrows_memory))
+            hold_process(thread);
+        else
             allow_tracing();
         followed = ask(thread, UG_ASK_EXEC, arguments[at], arguments[at + 1], directory);
     }
@@ -336,6 +375,10 @@ int64_t execute(struct thread *thread, uint64_t number, const uint64_t arguments
                    (uint64_t)&nudge);
     }
     settle_mask(thread);
+    if (holds) {
+        unlock_channel(thread);
+        ug_resume_others(&thread->guest);
+    }
     return result;
 }
 
@@ -344,7 +387,7 @@ static uint64_t end_process(struct thread *thread, uint64_t status, uint64_t cod
 {
     if (thread->guest.borrows_memory)
         return status;
-    ug_stop_others(&thread->guest);
+    hold_process(thread);
     return ask(thread, UG_ASK_END, status, code, address);
 }
 
