@@ -48,6 +48,10 @@ def explain(process: GuestProcess, problem: int, first: int, second: int) -> lis
         ]
     if problem == layouts.PROBLEM_BORROWER:
         return [f"Warning: process {first} is killed. It shares this one's memory, and cannot outlive it."]
+    if problem == layouts.PROBLEM_OVERLAP:
+        return [
+            f"Warning: the engine has memory between {first:#x} and {second:#x}. The program gets ENOMEM."
+        ]
     if problem == layouts.PROBLEM_GS:
         return ["Warning: the program may not set its gs base, which the engine uses. It gets EINVAL."]
     call = SYSCALLS[first].name if first in SYSCALLS else f"system call {first}"

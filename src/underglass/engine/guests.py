@@ -98,8 +98,7 @@ class GuestProcess:
         link = self._link
         count = link.memory.read_word(self.symbol("ug_own_range_count"))
         words = array("Q", self.read(self.symbol("ug_own_ranges"), count * OwnRange.SIZE))
-        image = link.base, link.base + link.image.size + -link.image.size % 4096
-        own = sorted(each for each in (*zip(words[::2], words[1::2], strict=True), image) if all(each))
+        own = sorted(each for each in zip(words[::2], words[1::2], strict=True) if all(each))
         return list(_without(link.space.mappings()[1], own))
 
     def read(self, address: int, size: int) -> bytes:

@@ -92,6 +92,7 @@ def inject(pid: int, image: Image, settings: Settings) -> Injected | None:
             "the engine needs the FSGSBASE instructions; use Linux 5.9 or later, without nofsgsbase"
         )
     settings.pc, settings.mask, settings.controller = registers.pc, ptrace.signal_mask(pid), os.getpid()
+    settings.image_size = image.size
     largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0] % 2**64  # holds for shared memory too
     settings.slot_count = min(layouts.MOST_SLOTS, largest_file // Slot.SIZE)
     if not settings.slot_count:
@@ -102,7 +103,9 @@ def inject(pid: int, image: Image, settings: Settings) -> Injected | None:
         errands.step()  # out of execve
         first = memory.read(registers.pc, len(_SYSCALL))
         memory.write(registers.pc, _SYSCALL)
-        base = errands.call("mmap", 0, image.size, _EVERYTHING, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        base = errands.call(
+            "mmap", layouts.HOME_START, image.size, _EVERYTHING, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0
+        )
         memory.write(base, image.code)
         memory.write(base + image.data_offset, image.data)
         settings.channel = errands.call("memfd_create", base + image.symbols["ug_channel_name"], 0)

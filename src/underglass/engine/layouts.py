@@ -16,6 +16,10 @@ SHADOW_BIT = 1 << 46
 SHADOW_OFFSET = 0x15840
 SHADOW_START, SHADOW_END = 0x0200_0000_0000, 0x5000_0000_0000  # the program lives below and above
 
+# The runtime's image, and then what it allocates. The kernel puts nothing of the program's here, so a hole
+# that the program has made stays one. This is a little below a position-independent program.
+HOME_START, HOME_END = 0x5490_0000_0000, 0x5550_0000_0000
+
 TURN_OF_TARGET, TURN_OF_CONTROLLER = range(2)
 
 # What a thread asks, with its arguments.
@@ -35,10 +39,19 @@ TURN_OF_TARGET, TURN_OF_CONTROLLER = range(2)
     ASK_WRAPPER,  # the name of a method, a WrappedCall
     ASK_SNIPPETS,  # see area_layouts.py
     ASK_CALL,  # a system call that has returned: its number, its result, the address of its arguments
+    ASK_LOCK,  # the flags of mlockall; the answer is an errno
     RETURNED,  # not a question: the result of a function that the controller asked for
-) = range(16)
+) = range(17)
 
-PROBLEM_MEMORY, PROBLEM_CRASH, PROBLEM_INSTRUCTION, PROBLEM_SYSTEM_CALL, PROBLEM_GS, PROBLEM_BORROWER = range(6)
+(
+    PROBLEM_MEMORY,
+    PROBLEM_CRASH,
+    PROBLEM_INSTRUCTION,
+    PROBLEM_SYSTEM_CALL,
+    PROBLEM_GS,
+    PROBLEM_BORROWER,
+    PROBLEM_OVERLAP,
+) = range(7)
 
 # An answer to ASK_TRANSLATION.
 TRANSLATED, NOT_MAPPED, NOT_EXECUTABLE = range(3)
@@ -72,6 +85,7 @@ class Settings(SharedStruct):
     """Written before the runtime starts."""
 
     pc: u64
+    image_size: u64
     mask: u64  # of signals
     local_size: u64
     counter_space: u64

@@ -218,6 +218,14 @@ class Server:
         self.space.unmapped(start, start + size, bool(is_still_there))
         self._forget_unwind_tables()
 
+    def _lock(self, flags: int, *_: int) -> int:
+        errors = (
+            self.call("ug_lock_range", each.start, each.end - each.start, flags)
+            for each in self.process.mappings()
+            if each.path != "[vsyscall]"
+        )
+        return next(filter(None, errors), 0)
+
     def _forked(self, pid: int, slot: int, _: int) -> None:
         self._mailbox.slot.child = 0
         report, channel = self.process.report.fork(pid), self._mailbox.memory
@@ -353,6 +361,7 @@ _HANDLERS: dict[int, Callable[..., int | None]] = {
     layouts.ASK_TRANSLATION: Server._translate,
     layouts.ASK_MAPPED: Server._mapped,
     layouts.ASK_UNMAPPED: Server._unmapped,
+    layouts.ASK_LOCK: Server._lock,
     layouts.ASK_FORKED: Server._forked,
     layouts.ASK_EXEC: Server._exec,
     layouts.ASK_END: Server._end,

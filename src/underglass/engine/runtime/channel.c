@@ -46,12 +46,13 @@ static _Noreturn void end_with(const char *message, size_t size)
 
 void open_channel(void)
 {
-    int64_t mapped = ug_syscall6(__NR_mmap, 0, ug_settings.slot_count * sizeof *slots, PROT_READ | PROT_WRITE,
-                                 MAP_SHARED, ug_settings.channel, 0);
+    size_t size = ug_settings.slot_count * sizeof *slots;
+    int64_t mapped = ug_syscall6(__NR_mmap, room_at_home(size), size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                 ug_settings.channel, 0);
     if (failed(mapped))
         END_WITH(NO_MEMORY);
     ug_syscall(__NR_close, ug_settings.channel, 0, 0, 0);
-    note_own(mapped, ug_settings.slot_count * sizeof *slots, false);
+    note_own(mapped, size, false);
     slot = slots = (struct ug_slot *)mapped;
 }
 

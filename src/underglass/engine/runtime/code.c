@@ -216,9 +216,10 @@ uint64_t ug_reserve_arena(struct thread *thread, uint64_t size, uint64_t start, 
     (void)thread;
     const int protection = PROT_READ | PROT_WRITE | PROT_EXEC;
     const uint64_t whole = 2 * size, reach = (1ull << 31) - UG_PAGE_SIZE, step = 16 << 20;
-    uint64_t found = (uint64_t)try_allocate(0, whole, protection);
-    if (!found || !end || (end - found < reach && found < end) ||
-        (found + size - start < reach && found > start))
+    if (!end)
+        return (uint64_t)try_allocate(0, whole, protection);
+    uint64_t found = (uint64_t)try_allocate_among_libraries(whole, protection);
+    if (!found || (end - found < reach && found < end) || (found + size - start < reach && found > start))
         return found;
     ug_release((void *)found, whole);
     /* Only below it: the break grows from the end of a program, and the stack towards the libraries. */

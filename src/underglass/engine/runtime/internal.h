@@ -62,6 +62,7 @@ struct thread {
     bool is_last;
     bool clears_handlers;
     bool raising;
+    bool is_strict; /* SECCOMP_MODE_STRICT */
     bool owes_alignment_flag;
     uint32_t stop_depth;
     bool missed;        /* the address to dispatch belongs in the jump table */
@@ -107,12 +108,14 @@ static inline uint64_t whole_pages(uint64_t size)
 }
 
 extern struct ug_settings ug_settings;
+extern const char ug_image_start[];
 
 /* x86.S */
 extern const char ug_enter[], ug_enter_with_status[], ug_miss[], ug_miss_empty[], ug_dispatch[],
     ug_restorer[];
-extern const char ug_call_begin[], ug_call_end[], ug_call_not_made[];
+extern const char ug_call_begin[], ug_call_end[], ug_call_not_made[], ug_program_calls_end[];
 int64_t ug_call_unless_pending(uint64_t number, const uint64_t arguments[6]);
+int64_t ug_call_now(uint64_t number, const uint64_t arguments[6]);
 int64_t ug_clone(uint64_t number, const uint64_t arguments[6], struct thread *child);
 _Noreturn void ug_finish_start(struct thread *thread);
 _Noreturn void ug_exit_thread(volatile uint32_t *live, uint64_t status);
@@ -148,9 +151,20 @@ void each_counter_range(void (*visit)(uint64_t offset, uint64_t size));
 
 /* memory.c */
 bool note_own(uint64_t start, uint64_t size, bool may_extend);
+uint64_t room_at_home(size_t size);
+void *try_allocate_among_libraries(size_t size, int protection);
 void *try_allocate(uint64_t address, size_t size, int protection);
 void reserve_shadow(void);
 int64_t change_mappings(struct thread *thread, uint64_t number, const uint64_t arguments[6]);
+
+/* locking.c */
+int64_t lock_all(struct thread *thread, uint32_t flags);
+void lock_if_asked(uint64_t start, uint64_t size);
+void forget_locking(void);
+
+/* seccomp.c */
+int64_t confine(struct thread *thread, uint64_t number, const uint64_t arguments[6]);
+void enforce_strict_mode(uint64_t number);
 
 /* signals.c and frames.c */
 void take_over_signals(struct actions *actions);

@@ -9,6 +9,7 @@ static uint64_t program_break;
 /* The kernel merges neighbouring mappings, so the controller cannot tell ours from its list. */
 struct ug_own_range ug_own_ranges[UG_MOST_OWN_RANGES];
 uint64_t ug_own_range_count;
+static bool is_zone[UG_MOST_OWN_RANGES]; /* from ug_allocate_at; a tool may give parts to the program */
 
 void *memcpy(void *to, const void *from, size_t size)
 {
@@ -59,6 +60,7 @@ bool note_own(uint64_t start, uint64_t size, bool may_extend)
         struct ug_own_range *range = &ug_own_ranges[index];
         if ((may_extend && range->end == start && __sync_bool_compare_and_swap(&range->end, start, end)) ||
             (!range->start && __sync_bool_compare_and_swap(&range->start, 0, start))) {
+            is_zone[index] = may_extend;
             __sync_bool_compare_and_swap(&range->end, 0, end);
             for (uint64_t count; (count = ug_own_range_count) <= index;)
                 __sync_bool_compare_and_swap(&ug_own_range_count, count, index + 1);
@@ -68,14 +70,34 @@ bool note_own(uint64_t start, uint64_t size, bool may_extend)
     return false;
 }
 
+/* Only a hint: once this has gone round, the kernel may find the place taken. */
+uint64_t room_at_home(size_t size)
+{
+    static uint64_t used;
+    uint64_t start = UG_HOME_START + whole_pages(ug_settings.image_size);
+    return start + __atomic_fetch_add(&used, whole_pages(size), __ATOMIC_RELAXED) % (UG_HOME_END - start);
+}
+
+static void *allocate(uint64_t address, size_t size, int protection, int flags)
+{
+    int64_t mapped = ug_syscall6(__NR_mmap, address, size, protection,
+                                 flags | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    /* Tables at fixed addresses grow and are never released, so their pieces can be one range. */
+    bool may_extend = flags & MAP_FIXED_NOREPLACE && !(protection & PROT_EXEC);
+    return failed(mapped) || !note_own(mapped, size, may_extend) ? NULL : (void *)mapped;
+}
+
+/* Where the kernel would put the program's next mapping. */
+void *try_allocate_among_libraries(size_t size, int protection)
+{
+    return allocate(0, size, protection, 0);
+}
+
 /* At exactly `address`, unless that is 0. */
 void *try_allocate(uint64_t address, size_t size, int protection)
 {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
-    int64_t mapped = ug_syscall6(__NR_mmap, address, size, protection, flags, -1, 0);
-    /* Tables at fixed addresses grow and are never released, so their pieces can be one range. */
-    return failed(mapped) || !note_own(mapped, size, address && !(protection & PROT_EXEC)) ? NULL
-                                                                                           : (void *)mapped;
+    return allocate(address ? address : room_at_home(size), size, protection,
+                    address ? MAP_FIXED_NOREPLACE : 0);
 }
 
 void *ug_allocate(size_t size)
@@ -145,6 +167,31 @@ static bool touches_shadow(uint64_t start, uint64_t size)
     return ug_settings.wants_shadow && start < UG_SHADOW_END && start + size > UG_SHADOW_START;
 }
 
+/* The lowest of our ranges that overlaps this one, or an empty range at its end. A part of a zone is taken
+ * to be the program's, which can know of it only from the tool. */
+static struct ug_own_range first_own_in(uint64_t start, uint64_t end)
+{
+    struct ug_own_range first = {end, end};
+    for (uint64_t index = 0; index < ug_own_range_count; index++) {
+        struct ug_own_range range = ug_own_ranges[index];
+        bool is_lent = is_zone[index] && range.start <= start && end <= range.end && ug_has_shadow(start);
+        if (range.start && range.start < first.start && start < range.end && !is_lent)
+            first = range;
+    }
+    return first;
+}
+
+/* For a mapping that would replace what is there. */
+static bool is_refused(struct thread *thread, uint64_t start, uint64_t size)
+{
+    static bool has_warned;
+    if (first_own_in(start, start + size).start == start + size)
+        return false;
+    if (!__atomic_exchange_n(&has_warned, true, __ATOMIC_RELAXED))
+        ask(thread, UG_ASK_PROBLEM, UG_PROBLEM_OVERLAP, start, start + size);
+    return true;
+}
+
 static void unmapped(struct thread *thread, uint64_t start, uint64_t size)
 {
     code_changed(thread, start, size, false, false, true);
@@ -154,11 +201,12 @@ static void unmapped(struct thread *thread, uint64_t start, uint64_t size)
 static int64_t map(struct thread *thread, const uint64_t arguments[6])
 {
     uint64_t size = whole_pages(arguments[1]), protection = arguments[2], flags = arguments[3];
-    if (flags & MAP_FIXED && touches_shadow(arguments[0], size))
+    if (flags & MAP_FIXED && is_refused(thread, arguments[0], size))
         return -ENOMEM;
     int64_t start = pass_on(thread, __NR_mmap, arguments);
     if (failed(start))
         return start;
+    lock_if_asked(start, size);
     code_changed(thread, start, size, false, false, true);
     if ((protection & (PROT_EXEC | PROT_WRITE)) == PROT_EXEC && !(flags & (MAP_ANONYMOUS | MAP_SHARED)))
         ask(thread, UG_ASK_MAPPED, start, size, 0);
@@ -170,17 +218,25 @@ static int64_t map(struct thread *thread, const uint64_t arguments[6])
 static int64_t unmap(struct thread *thread, const uint64_t arguments[6])
 {
     uint64_t start = arguments[0], size = whole_pages(arguments[1]);
-    if (start % UG_PAGE_SIZE || !size || start + size < start || start + size > 1ull << 47 ||
-        touches_shadow(start, size))
+    if (start % UG_PAGE_SIZE || !size || start + size < start || start + size > 1ull << 47)
         return -EINVAL;
-    unmapped(thread, start, size);
-    return ug_syscall(__NR_munmap, start, size, 0, 0);
+    int64_t result = 0;
+    for (uint64_t end = start + size; start < end && !result;) {
+        struct ug_own_range own = first_own_in(start, end);
+        if (start < own.start) {
+            unmapped(thread, start, own.start - start);
+            result = ug_call_now(__NR_munmap, (uint64_t[6]){start, own.start - start});
+        }
+        start = own.end;
+    }
+    return result;
 }
 
 static int64_t remap(struct thread *thread, const uint64_t arguments[6])
 {
     uint64_t old = arguments[0], old_size = whole_pages(arguments[1]), size = whole_pages(arguments[2]);
-    if (touches_shadow(old, old_size) || (arguments[3] & MREMAP_FIXED && touches_shadow(arguments[4], size)))
+    if (touches_shadow(old, old_size) ||
+        (arguments[3] & MREMAP_FIXED && is_refused(thread, arguments[4], size)))
         return -ENOMEM;
     int64_t result = pass_on(thread, __NR_mremap, arguments);
     uint64_t start = result, kept = size < old_size ? size : old_size;
@@ -204,7 +260,9 @@ static int64_t remap(struct thread *thread, const uint64_t arguments[6])
 static int64_t move_break(struct thread *thread, const uint64_t arguments[6])
 {
     uint64_t old = program_break ? program_break : (uint64_t)ug_syscall(__NR_brk, 0, 0, 0, 0);
-    uint64_t new = program_break = ug_syscall(__NR_brk, arguments[0], 0, 0, 0);
+    uint64_t new = program_break = ug_call_now(__NR_brk, arguments);
+    if (new > old)
+        lock_if_asked(old & -UG_PAGE_SIZE, new - (old & -UG_PAGE_SIZE));
     if (new > old)
         tell(thread, UG_EVENT_MAP, old, new - old, PROT_READ | PROT_WRITE, "brk");
     else if (new < old)

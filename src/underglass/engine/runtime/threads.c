@@ -87,6 +87,7 @@ void start_thread(struct thread *thread)
 /* For ug_start, with all signals blocked. */
 void start_process(uint64_t sp)
 {
+    note_own((uint64_t)ug_image_start, ug_settings.image_size, false);
     open_channel();
     if (ug_settings.wants_shadow)
         reserve_shadow();
@@ -210,7 +211,7 @@ static int64_t fork_process(struct thread *thread, uint64_t number, const uint64
     lock_pages(true);
     expect_child(slot);
     /* The controller must hear of the child before it can go on, so the parent cannot wait for it. */
-    int64_t child = ug_syscall6(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+    int64_t child = ug_call_now(number, a);
     lock_pages(false);
     ug_unlock(&thread->actions->lock);
     ug_unlock(&threads_lock);
@@ -222,6 +223,7 @@ static int64_t fork_process(struct thread *thread, uint64_t number, const uint64
         thread_count = 1;
         stopped = stopping_lock = thread->guest.pending = 0;
         thread->held = 0;
+        forget_locking();
         thread->guest.borrows_memory = false;
         thread->guest.tid = ug_syscall(__NR_gettid, 0, 0, 0, 0);
         thread->guest.fs_base = ug_thread_pointer();
@@ -327,7 +329,8 @@ static bool release_borrowers(void)
 }
 
 /* Before an exit or an exec, after which nobody answers on this channel. Whatever outlives the process must
- * not need an answer: so no thread may be half way through a fork, and no child may still share its memory. */
+ * not need an answer: so no thread may be half way through a fork, and no child may still share its memory.
+ */
 static void hold_process(struct thread *thread)
 {
     ug_stop_others(&thread->guest);
@@ -337,8 +340,8 @@ static void hold_process(struct thread *thread)
     for (struct ug_guest *other = NULL; (other = ug_next_guest(other));) {
         siginfo_t ended = {0};
         int options = WEXITED | WNOHANG | WNOWAIT | __WALL;
-        if (other->borrows_memory && !ug_syscall6(__NR_waitid, P_PID, other->tid, (uint64_t)&ended, options, 0, 0) &&
-            !ended.si_pid) {
+        if (other->borrows_memory &&
+            !ug_syscall6(__NR_waitid, P_PID, other->tid, (uint64_t)&ended, options, 0, 0) && !ended.si_pid) {
             ask(thread, UG_ASK_PROBLEM, UG_PROBLEM_BORROWER, other->tid, 0);
             ug_syscall(__NR_kill, other->tid, SIGKILL, 0, 0);
         }

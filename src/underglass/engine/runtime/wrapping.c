@@ -16,8 +16,6 @@ struct pending {
 _Static_assert(sizeof(struct thread) <= UG_PENDING_CALLS, "layout");
 _Static_assert(UG_PENDING_CALLS + UG_PENDING_MASK < UG_SHADOW_REGISTERS, "layout");
 
-extern const char ug_image_start[];
-
 /* The calls of IFUNC resolvers, whose results are the functions that they chose. Never freed. */
 static struct pending *choices[CHOICE_CHAINS];
 

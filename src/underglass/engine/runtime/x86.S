@@ -149,7 +149,9 @@ ug_function ug_dispatch
     mov 8(%rsi), %rsi
 .endm
 
-/* A signal that finds the thread from `begin` up to `end` sends it to `not_made`. That includes a call
+/* The program's system calls are made from here to ug_program_calls_end, where its seccomp filters see them.
+ *
+ * A signal that finds the thread from `begin` up to `end` sends it to `not_made`. That includes a call
  * which the kernel has wound back to start again. */
 ug_function ug_call_unless_pending
     load_arguments
@@ -161,6 +163,11 @@ label ug_call_end
     ret
 label ug_call_not_made
     mov $-513, %rax
+    ret
+
+ug_function ug_call_now
+    load_arguments
+    syscall
     ret
 
 /* With all signals blocked. The child shares our memory, and starts on its own block's stack. */
@@ -185,6 +192,8 @@ ug_function ug_exit_thread
     mov %rsi, %rdi
     mov $__NR_exit, %eax
     syscall
+    hlt
+label ug_program_calls_end
 
 ug_function ug_load_context
     mov %rdi, %rsp
