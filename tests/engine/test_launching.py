@@ -212,3 +212,19 @@ def test_more_processes_may_live_than_one_may_have_descriptors(compile_c, starte
         }""")
     process = started("sh", "-c", 'ulimit -Sn 40; exec "$@"', "sh", LAUNCHER, *NONE, program)
     assert (process.stdout.read(), process.wait()) == ("60", 0)
+
+
+def test_the_controller_lets_go_of_programs_that_have_ended(compile_c, started):
+    program = compile_c(
+        """#include <stdio.h>
+        int main(int count, char **words) {
+            for (int i = 0; count == 1 && i < 140; i++, wait(0))
+                if (!fork()) execl(words[0], words[0], "child", NULL);
+            if (count == 1) puts("done"), fflush(stdout), pause();
+        }""",
+        "-static",
+    )
+    process = started(LAUNCHER, *NONE, "--trace-children=yes", program)
+    assert process.stdout.readline() == "done\n"
+    mappings = Path(f"/proc/{controller_of(process.pid)}/maps").read_text()
+    assert 0 < mappings.count("memfd:underglass") < 70

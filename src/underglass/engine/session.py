@@ -1,5 +1,6 @@
 """One run of a tool: every process that comes from one program, and what they share."""
 
+import gc
 import os
 import resource
 import signal
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 # The kernel puts libraries below the room that it leaves for the stack, and so would put them in the shadow.
 _LARGEST_STACK = 1 << 38
 _MOST_ARGUMENTS = 1024  # that are matched against --trace-children-skip-by-arg
+_PROCESSES_PER_COLLECTION = 64
 _AT_FDCWD = -100 % 2**32
 
 
@@ -48,6 +50,7 @@ class Session:
         self.snippets: Snippets | None = None  # once the tool has attached one
         self._failed = failed
         self._has_failed = False
+        self._ended_count = 0
         self._servers: set[Server] = set()
         self._passing: set[Report] = set()  # those of processes in an exec that is followed
         self._threads: list[threading.Thread] = []
@@ -144,6 +147,9 @@ class Session:
 
     def ended(self, server: Server) -> None:
         self._servers.discard(server)
+        self._ended_count += 1
+        if self._ended_count % _PROCESSES_PER_COLLECTION == 0:
+            gc.collect(1)  # The collector may be off, and a Server's cycles hold its channel's mapping.
         sys.stdout.flush()  # What the tool has printed comes before the process's end.
         if (report := server.process.report) not in self._passing:
             self._close(report)
