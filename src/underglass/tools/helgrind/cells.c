@@ -18,6 +18,7 @@ struct access {
     struct ug_guest *guest;
     struct thread *self;
     uint32_t size, does, context;
+    struct ug_shortcut *shortcut;
 };
 
 static inline uint64_t *cell_at(uint64_t address, unsigned plane)
@@ -246,11 +247,27 @@ __attribute__((noinline)) static void resolve(struct access *access, uint64_t ad
     }
 }
 
+/* A probe takes it without compare-and-swap, so it may overlook an access made in the same instant. */
+static void note_shortcut(const struct access *access, unsigned depth, const uint64_t *cells,
+                          unsigned dropped, unsigned target, uint64_t new)
+{
+    const struct ug_watch *watch = watch_of(access->guest);
+    struct ug_shortcut *shortcut = access->shortcut;
+    shortcut->tag = watch->own + watch->callers + watch->loop;
+    shortcut->depth = depth;
+    for (unsigned plane = 0; plane < UG_SHORTCUT_PLANES; plane++) {
+        shortcut->before[plane] = cells[plane];
+        shortcut->after[plane] = plane == target ? new : dropped >> plane & 1 ? 0 : cells[plane];
+        if (is_marker(cells[plane]) || conflicts(access->self, cells[plane], new, new & BYTES))
+            shortcut->tag = 0;
+    }
+}
+
 ALWAYS_INLINE void touch_word(struct access *access, uint64_t address, uint64_t bytes)
 {
     const struct thread *self = access->self;
     uint64_t written = access->does & UG_WRITES ? UG_WRITTEN : 0, cells[UG_PLANES], new;
-    unsigned target;
+    unsigned target, dropped;
     do {
         uint64_t own = watch_of(access->guest)->own, needed = ~0ull << UG_CLOCK_SHIFT | bytes | written;
         unsigned depth = depth_of(address);
@@ -278,15 +295,19 @@ ALWAYS_INLINE void touch_word(struct access *access, uint64_t address, uint64_t 
         target = ug_likely(spare) ? (unsigned)__builtin_ctz(spare) : make_room(self, cells, &new);
         if (ug_unlikely(!swap(address, target, cells[target], new)))
             continue;
-        for (spare &= used & ~(1u << target); spare; spare &= spare - 1)
+        for (dropped = spare &= used & ~(1u << target); spare; spare &= spare - 1)
             swap(address, __builtin_ctz(spare), cells[__builtin_ctz(spare)], 0);
         break;
     } while (true);
     for (unsigned plane = 0, depth = depth_of(address); plane < depth; plane++) {
         uint64_t cell = plane == target ? cells[plane] : load(address, plane);
-        if (ug_unlikely(conflicts(self, cell, new, bytes)))
+        if (ug_unlikely(conflicts(self, cell, new, bytes))) {
             resolve(access, address, bytes, new, cell);
+            access->shortcut = NULL;
+        }
     }
+    if (access->shortcut && depth_of(address) <= UG_SHORTCUT_PLANES)
+        note_shortcut(access, depth_of(address), cells, dropped, target, new);
 }
 
 static inline uint64_t next_word(uint64_t address)
@@ -294,9 +315,10 @@ static inline uint64_t next_word(uint64_t address)
     return (address | 7) + 1;
 }
 
-ALWAYS_INLINE void touch_words(struct ug_guest *guest, uint64_t address, uint64_t size, uint32_t does)
+ALWAYS_INLINE void touch_words(struct ug_guest *guest, uint64_t address, uint64_t size, uint32_t does,
+                               struct ug_shortcut *shortcut)
 {
-    struct access access = {guest, thread_of(guest), size, does, 0};
+    struct access access = {guest, thread_of(guest), size, does, 0, shortcut};
     for (uint64_t end = address + size; access.self && address < end; address = next_word(address))
         touch_word(&access, address, bytes_of(address, end - address));
 }
@@ -307,13 +329,16 @@ void touch_range(struct ug_guest *guest, uint64_t address, uint64_t size, uint32
     while (size >> 24 && !ug_peek_word(&(uint64_t){0}, (address + size - 1) & -8))
         size /= 2;
     if (size <= UG_FOLD)
-        touch_words(guest, address, size, does);
+        touch_words(guest, address, size, does, NULL);
 }
 
 UG_HELPER(touch)
 {
     const struct ug_touch *touch = ug_site_data(site);
-    touch_words(guest, input, touch->size, touch->does);
+    bool has_shortcut = touch->shortcut && input % 8 + touch->size <= 8;
+    struct ug_shortcut *shortcuts = watch_of(guest)->shortcuts;
+    touch_words(guest, input, touch->size, touch->does,
+                has_shortcut ? &shortcuts[8 * (touch->shortcut - 1) + input % 8] : NULL);
 }
 
 UG_HELPER(touch_lanes)
@@ -365,7 +390,8 @@ static void forget_in_page(struct access *access, uint64_t start, uint64_t end, 
 void forget_range(struct ug_guest *guest, uint64_t start, uint64_t size)
 {
     bool is_checked = guest && watch_of(guest)->is_on && ug_helgrind_settings.algorithm != UG_ERASER;
-    struct access access = {guest, is_checked ? thread_of(guest) : NULL, size, UG_WRITES | UG_AT_ENTRY, 0};
+    struct access access = {guest, is_checked ? thread_of(guest) : NULL, size, UG_WRITES | UG_AT_ENTRY, 0,
+                            NULL};
     uint64_t end = start + (size < UG_FOLD ? size : UG_FOLD);
     unsigned deepest = 0;
     for (uint64_t address = start, next; address < end; address = next) {

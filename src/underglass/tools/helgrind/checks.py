@@ -1,21 +1,32 @@
 """Places the probes. While a process has one thread, a block only tests for that; otherwise it switches to a
 variant that checks each access against the cells, and calls a helper unless one of them already covers it."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
-from underglass import Access, GuestBlock, GuestInstruction, ProbeCode, Tool, probe
+from underglass import Access, GuestBlock, GuestInstruction, ProbeCode, Tool, Value, probe
 from underglass.analysis.errors.layouts import LOCAL_SIZE
 from underglass.tools.helgrind import roles
 from underglass.tools.helgrind.functions import caller_wrappers, library_wrappers
-from underglass.tools.helgrind.layouts import MOVES, WRITES, Touch, Watch
+from underglass.tools.helgrind.layouts import (
+    MOVES,
+    SHORTCUT_PLANES,
+    SHORTCUT_SITES,
+    WRITES,
+    Shortcut,
+    Touch,
+    Watch,
+)
 
 _CHECKED = 1  # the variant
 _RSP = 4
 _WRITABLE = 2  # PF_W
 _CHANGES_FRAME = ("call", "indirect call", "return")
 _PLANES_IN_LINE = {False: 3, True: 2}  # by whether it writes
+_PAGE_BITS = 12
+_SCATTERS = 0x61C8_8647
 _SCALARS = (1, 2, 4, 8)
 
 
@@ -35,7 +46,7 @@ def _forget_callers(code: ProbeCode) -> None:
 
 
 @probe
-def _check(code: ProbeCode, size: int, writes: bool) -> None:
+def _check(code: ProbeCode, size: int, writes: bool, shortcut: int) -> None:
     local, row = code.local, 4 * writes + _SCALARS.index(min(size, 8))
     needed = code.load(local + (_field("needed") + 64 * row) + ((code.input & 7) << 3))
     cell = (code.input & code.load(local + _field("fold"))) + code.load(local + _field("first_plane"))
@@ -47,12 +58,49 @@ def _check(code: ProbeCode, size: int, writes: bool) -> None:
                     place = place + code.load(local + _field("plane_stride"))
                 difference = code.load(place + offset) ^ code.load(local + _field("own"))
                 misses.enter_context(code.when(difference & needed != 0))
-            code.call("touch")
+            if shortcut:
+                _take_shortcut(code, shortcut)
+            else:
+                code.call("touch")
+
+
+@probe
+def _enter_loop(code: ProbeCode) -> None:
+    code.store(code.local + _field("loop"), code.input * _SCATTERS)
+
+
+def _take_shortcut(code: ProbeCode, number: int) -> None:
+    """Calls the helper unless the word's cells are as this site last found those of another word."""
+
+    def own(name: str, size: int = 8) -> Value:
+        return code.load(code.local + _field(name), size)
+
+    def kept(name: str, plane: int = 0) -> Value:
+        start = _field("shortcuts") + 8 * (number - 1) * Shortcut.SIZE + Shortcut.offset(name) + 8 * plane
+        return code.load(code.local + start + row)
+
+    def cells() -> Iterator[tuple[int, Value]]:
+        place = (code.input & own("fold")) + own("first_plane")
+        for plane in range(SHORTCUT_PLANES):
+            place = place + own("plane_stride") if plane else place
+            yield plane, place
+
+    row = (code.input & 7) * Shortcut.SIZE
+    difference = code.load(((code.input & own("fold")) >> _PAGE_BITS) + own("depths"), 1) ^ kept("depth")
+    difference |= (own("callers", 4) + own("own") + own("loop")) ^ kept("tag")
+    for plane, place in cells():
+        difference |= code.load(place) ^ kept("before", plane)
+    with code.when(difference != 0):
+        code.call("touch")
+    for plane, place in cells():
+        after = kept("after", plane)
+        with code.when(code.load(place) != after):
+            code.store(place, after)
 
 
 @cache
-def _data(size: int, does: int) -> bytes:
-    return bytes(Touch(size, does))
+def _data(size: int, does: int, shortcut: int) -> bytes:
+    return bytes(Touch(size, does, shortcut))
 
 
 @cache
@@ -100,8 +148,12 @@ class Checker:
         )
         if block.variant:
             loaded: set[object] = set()
-            for instruction, access in shared:
-                _attach(instruction, access, role, _operand(instruction, access) in loaded)
+            is_loop = last.kind == "branch" and last.target == block.address
+            if is_loop:
+                block.before(_enter_loop(), block.address)
+            for number, (instruction, access) in enumerate(shared, 1):
+                shortcut = number if is_loop and number <= SHORTCUT_SITES and access.size in _SCALARS else 0
+                _attach(instruction, access, role, _operand(instruction, access) in loaded, shortcut)
                 if access.reads:
                     loaded.add(_operand(instruction, access))
         elif any(shared):
@@ -117,10 +169,12 @@ def _is_whole(instruction: GuestInstruction) -> bool:
     return any(access.writes for access in instruction.accesses)
 
 
-def _attach(instruction: GuestInstruction, access: Access, role: int, was_loaded: bool) -> None:
+def _attach(
+    instruction: GuestInstruction, access: Access, role: int, was_loaded: bool, shortcut: int
+) -> None:
     is_scalar = access.size in _SCALARS and not access.lanes
     is_update = access.writes and (access.reads or was_loaded)
-    data = _data(access.size, WRITES * access.writes | MOVES * (is_scalar and not is_update))
+    data = _data(access.size, WRITES * access.writes | MOVES * (is_scalar and not is_update), shortcut)
     if role == roles.OPENMP:
         if is_scalar and access.base != _RSP:
             instruction.before("ordering", access, data=data)
@@ -131,6 +185,6 @@ def _attach(instruction: GuestInstruction, access: Access, role: int, was_loaded
     elif access.lanes:
         instruction.before("touch_lanes", access, data=instruction.describe(access))
     elif is_scalar or access.size in (16, 32):
-        instruction.before(_check(access.size, access.writes), access, data=data)
+        instruction.before(_check(access.size, access.writes, shortcut), access, data=data)
     else:
         instruction.before("touch", access, data=data)

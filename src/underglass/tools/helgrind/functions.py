@@ -39,6 +39,7 @@ _THREADING: list[tuple[str | None, str | None, int, str]] = [
     (None, "barrier_made", 0, "pthread_barrier_init"),
     ("arriving", "departing", 0, "pthread_barrier_wait"),
     ("once_starting", "once_ended", 0, "pthread_once"),
+    ("creating", None, 0, "pthread_create"),
     ("joining", "joined", 0, "pthread_join"),
     ("joining", "joined", _MAY_FAIL, "pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np"),
     (None, "check_result", 0, "pthread_detach"),

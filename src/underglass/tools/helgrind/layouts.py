@@ -3,7 +3,7 @@
 from ctypes import c_uint64
 from typing import Annotated
 
-from underglass.layout import SharedStruct, u32, u64
+from underglass.layout import SharedStruct, u16, u32, u64
 
 # Each 8 bytes of the program's have a cell in each plane, and a cell remembers one access. A plane costs
 # memory only on the pages that need so many. The planes take the place of the engine's shadow. An address
@@ -19,6 +19,7 @@ SLOT_SHIFT, CLOCK_SHIFT, BYTES_SHIFT = 54, 32, 24
 WRITTEN = 1 << 23
 SLOTS = 1 << 64 - SLOT_SHIFT
 MOST_HELD = 1024
+SHORTCUT_PLANES, SHORTCUT_SITES = 3, 12
 LOCKS_SHOWN = 3
 MOST_STEPS = 64  # that are shown of a cycle
 
@@ -64,6 +65,15 @@ class HelgrindSettings(SharedStruct):
     mutex_kind: u32  # the offset in a mutex of the word that says whether it may be taken twice
 
 
+class Shortcut(SharedStruct):
+    """What an access in a tight loop last did to a word's cells. The probe does the same to equal ones."""
+
+    tag: u64  # the sum of the Watch's `own`, `callers` and `loop`
+    depth: u64
+    before: Annotated[list[int], c_uint64 * SHORTCUT_PLANES]
+    after: Annotated[list[int], c_uint64 * SHORTCUT_PLANES]
+
+
 class Watch(SharedStruct):
     """In a thread's storage, after the heap's. All that probes need is here, as they have few registers."""
 
@@ -73,16 +83,20 @@ class Watch(SharedStruct):
     fold: u64
     first_plane: u64
     plane_stride: u64
+    depths: u64
+    loop: u64  # stands for the address of the latest tight loop
     thread: u64
     # The bits in which a cell must agree with `own`, by writing, the size's logarithm and the offset.
     needed: Annotated[list[int], c_uint64 * 64]
+    shortcuts: Annotated[list[Shortcut], Shortcut * (8 * SHORTCUT_SITES)]  # by the site and the offset
 
 
 class Touch(SharedStruct):
     """The data of a site."""
 
     size: u32
-    does: u32
+    does: u16
+    shortcut: u16  # counts the sites of a tight loop from 1
 
 
 class Side(SharedStruct):

@@ -225,7 +225,6 @@ UG_WRAPPER(waiting)
         call->note = held->stack;
         give(guest, self, mutex);
         self->lent_mutex = mutex;
-        self->deferred = mutex;             /* for the handlers that a cancellation runs */
     } else if (self->lent_mutex != mutex) { /* An old version of the function calls the new. */
         complain(guest, UG_WAIT_UNLOCKED, mutex);
         self->lent_mutex = mutex;

@@ -18,6 +18,11 @@ bool judge(struct ug_guest *guest, struct thread *self, uint64_t address, uint64
     /* Another thread may just have found that a word which this one has loaded is atomic. */
     if (self->owed_count != self->paid_count && !self->is_spent && is_ordered(settle(guest, self), earlier))
         return false;
+    if (self->lent_mutex) { /* A wait was cancelled, and the handlers have its mutex again. */
+        acquire(self, self->lent_mutex);
+        if (is_ordered(self, earlier))
+            return false;
+    }
     uint64_t pair = (now % CONTEXTS * CONTEXTS + earlier % CONTEXTS) * 4;
     uint64_t *kept = &verdicts[ug_mix(0, pair) >> (64 - VERDICT_BITS)];
     uint64_t verdict = __atomic_load_n(kept, __ATOMIC_RELAXED) ^ pair;

@@ -128,6 +128,7 @@ static void prepare_watch(struct ug_watch *watch)
     watch->is_on = watch->callers = watch->thread = 0;
     watch->fold = UG_FOLD & -8;
     watch->first_plane = UG_FIRST_PLANE;
+    watch->depths = UG_DEPTHS;
     watch->plane_stride = UG_PLANE_STRIDE;
     for (unsigned index = 0; index < 64; index++) {
         uint64_t bytes = ((1ull << (1 << index / 8 % 4)) - 1) << index % 8;
@@ -144,7 +145,9 @@ void create_thread(struct ug_guest *parent, struct ug_guest *child, bool is_thre
         return;
     watch_of(parent)->is_on = watch_of(child)->is_on = 1;
     tick(parent, creator);
-    ((struct thread *)watch_of(child)->thread)->tenures->created_at = ug_stack_id(parent);
+    ((struct thread *)watch_of(child)->thread)->tenures->created_at =
+        creator->creating ? creator->creating : ug_stack_id(parent);
+    creator->creating = 0;
 }
 
 /* For the controller: the stack that created a thread. */
@@ -200,6 +203,14 @@ void become_only_thread(struct ug_guest *guest)
         other->is_live = other == self;
     }
     watch_of(guest)->is_on = 0;
+}
+
+/* The C library has no unwind information at its call of clone. */
+UG_WRAPPER(creating)
+{
+    struct thread *self = thread_of(guest);
+    if (self)
+        self->creating = ug_entry_stack_id(guest);
 }
 
 UG_WRAPPER(joining)

@@ -1,5 +1,6 @@
 """helgrind, as a Tool."""
 
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
     from underglass.analysis.errors.layouts import Error
     from underglass.reports.findings import Finding
 
-_GLIBC_MUTEX_KIND = 16  # the offset of __kind
+_GLIBC_MUTEX_KIND = 16  # the offset of __kind. In musl it comes first.
+_MUSL = ("libc.so", "libc.musl-x86_64.so.1", "ld-musl-x86_64.so.1")
 
 
 class Helgrind(Tool):
     name = "helgrind"
     title = "Helgrind, a thread error detector"
+    suppressions = (os.path.join(os.path.dirname(__file__), "default.supp"),)
     image = IMAGE
     shadow = True
     counts = False
@@ -62,6 +65,10 @@ class Helgrind(Tool):
 
     def on_module(self, process: "GuestProcess", module: "GuestModule") -> None:
         self._heap.on_module(process, module)
+        if module.file.symbol("__init_tp") if module.file.is_static_program else module.name in _MUSL:
+            process.write(
+                process.symbol("ug_helgrind_settings") + HelgrindSettings.offset("mutex_kind"), bytes(4)
+            )
 
     def on_message(self, thread: "GuestThread", first: int, second: int, third: int) -> int:
         process = thread.process
