@@ -35,8 +35,11 @@ struct thread {
     uint32_t owed_count, paid_count;
     uint64_t barrier, lent_mutex, onces[8];
     uint64_t direction, channel; /* of its system call */
-    struct held awaited;         /* `serial` is 0 if it is a thread */
-    uint32_t creating;           /* the stack of its call of pthread_create */
+    struct taking {
+        uint64_t lock, sp, function;
+    } taking;
+    struct held awaited; /* `serial` is 0 if it is a thread */
+    uint32_t creating;   /* the stack of its call of pthread_create */
     uint32_t held_count;
     struct held held[UG_MOST_HELD];
     uint32_t clock[UG_SLOTS];

@@ -139,10 +139,20 @@ static bool may_be_taken_twice(uint64_t mutex)
     return kind & RECURSIVE_OR_CHECKED;
 }
 
+/* In musl, one function that takes a lock calls or jumps to another. Only the first counts. */
+static bool is_nested(struct thread *self, const struct ug_wrapped_call *call, uint64_t sp)
+{
+    if (self->taking.lock == call->arguments[0] && sp <= self->taking.sp &&
+        call->function != self->taking.function)
+        return true;
+    self->taking = (struct taking){call->arguments[0], sp, call->function};
+    return false;
+}
+
 UG_WRAPPER(locking)
 {
     struct thread *self = thread_of(guest);
-    if (!self)
+    if (!self || is_nested(self, call, guest->registers[UG_RSP]))
         return;
     struct held wanted = {call->arguments[0], 0, ug_entry_stack_id(guest), call->tag & UG_LOCK_SHARED};
     call->note = wanted.stack;
@@ -165,9 +175,9 @@ UG_WRAPPER(locking)
 UG_WRAPPER(locked)
 {
     struct thread *self = thread_of(guest);
-    if (!self)
+    if (!self || !call->note)
         return;
-    self->awaited.address = 0;
+    self->awaited.address = self->taking.lock = 0;
     if (!has_failed(guest, call))
         take(guest, self, (struct held){call->arguments[0], 0, call->note, call->tag & UG_LOCK_SHARED});
 }

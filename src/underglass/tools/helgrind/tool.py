@@ -94,9 +94,13 @@ class Helgrind(Tool):
         self._assumed.add(process)
         return layouts.IS_ATOMIC
 
-    def _finding(self, thread: "GuestThread", error: "Error") -> "Finding":
+    def _finding(self, thread: "GuestThread", error: "Error") -> "Finding | None":
+        from underglass.tools.helgrind.verdicts import is_internal
         from underglass.tools.helgrind.wording import Wording
 
+        stacks = self._heap.errors.stacks(thread.process)
+        if error.kind == layouts.EXIT_HOLDING and error.values[0] and is_internal(stacks, error.values[0]):
+            return None  # as musl's exit does
         return Wording(self._heap, thread, error).finding()
 
     def before_exec(self, process: "GuestProcess") -> None:

@@ -9,7 +9,7 @@ from underglass import GuestProcess
 from underglass.analysis.errors.stacks import Stacks
 from underglass.reports.findings import Stack
 from underglass.tools.helgrind import layouts, roles
-from underglass.tools.helgrind.layouts import Race, Side
+from underglass.tools.helgrind.layouts import Race
 
 _ATOMIC_FILES = re.compile(
     r"/(bits/atomic_\w+\.h|ext/atomicity\.h|c\+\+/[^/]+/atomic|__atomic/\w+\.h|stdatomic\.h|sync/atomic\.rs)$"
@@ -23,7 +23,7 @@ ASSUMED_ATOMIC = -1
 def verdict(process: GuestProcess, stacks: Stacks, race: Race) -> int:
     """One of layouts.IS_..., or ASSUMED_ATOMIC if there is no telling."""
     sides = race.now, race.earlier
-    if any(_is_internal(stacks, side) for side in sides):
+    if any(is_internal(stacks, side.stack) for side in sides):
         return layouts.IS_INTERNAL
     scalars = [side for side in sides if side.size <= 8 and not side.does & layouts.AT_ENTRY]
     if len(scalars) < len(sides):
@@ -37,9 +37,9 @@ def verdict(process: GuestProcess, stacks: Stacks, race: Race) -> int:
     return ASSUMED_ATOMIC if is_aligned and are_moves else layouts.IS_RACE
 
 
-def _is_internal(stacks: Stacks, side: Side) -> bool:
-    """Whether the C library made the access for itself, as to the buffer of a stream that it locks."""
-    callers = [(stacks.module_at(side.stack, each), each) for each in stacks.addresses(side.stack)[:2]]
+def is_internal(stacks: Stacks, stack: int) -> bool:
+    """Whether the C library acted for itself, as it does on the buffer of a stream that it locks."""
+    callers = [(stacks.module_at(stack, each), each) for each in stacks.addresses(stack)[:2]]
     return all(it and roles.role_at(it.file, address - it.bias) != roles.PROGRAM for it, address in callers)
 
 
