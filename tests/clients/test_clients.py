@@ -70,6 +70,7 @@ PyMODINIT_FUNC PyInit_little(void) { return PyModule_Create(&module); }
 """
 
 
+@pytest.mark.slow
 def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, compile_c):
     plugin = (
         Path(__file__).parents[2] / "build/peers"
@@ -81,7 +82,7 @@ def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, comp
     (tmp_path / "test_it.py").write_text(
         "import little\n" + "".join(f"def test_{it}(): little.{it}()\n" for it in names)
     )
-    checker = ["valgrind", "--show-leak-kinds=definite", "--log-file=log"]
+    checker = ["valgrind", "--show-leak-kinds=definite", "--errors-for-leak-kinds=definite", "--log-file=log"]
     tests = [sys.executable, "-m", "pytest", "-v", "--valgrind", "--valgrind-log=log", "test_it.py"]
     output = run(
         *checker,
@@ -112,8 +113,8 @@ def listening():
 
 def test_qt_creators_command_line(faulty, compile_c, engine, listening):
     (xml_address, xml), (log_address, log) = listening(), listening()
-    options = f"""--child-silent-after-fork=yes --xml-socket={xml_address} --log-socket={log_address} --xml=yes
-        --smc-check=stack --tool=memcheck --gen-suppressions=all --leak-check=summary --num-callers=25
+    options = f"""--child-silent-after-fork=yes --xml-socket={xml_address} --log-socket={log_address}
+        --xml=yes --smc-check=stack --tool=memcheck --gen-suppressions=all --leak-check=summary --num-callers=25
         --track-origins=yes --show-reachable=yes"""
     finished = engine(*options.split(), compile_c(faulty, "-g"))
     assert (finished.returncode, finished.stderr, kinds(xml.result())) == (0, "", KINDS)
@@ -172,6 +173,7 @@ def test_gungrauns_command_line(tool, faulty, compile_c, shims, need, tmp_path):
         assert re.search(r"^(summary: [1-9]|mem_heap_B=24)", profile.read_text(), re.MULTILINE)
 
 
+PMIX_SENDS_PADDING = "{\n padding\n Memcheck:Param\n writev(vector[...])\n ...\n obj:*/libpmix*\n}"
 RANKS = """#include <mpi.h>
 #include <stdlib.h>
 struct item { char tag; double weight; };
@@ -185,8 +187,8 @@ int main(int argc, char **argv) {
         for (int n = 0; n < count; n++)
             mine[n].tag = rank, mine[n].weight = words[n] = n;
         for (int again = 0; again < 20; again++) {
-            MPI_Sendrecv(mine, count * sizeof *mine, MPI_BYTE, !rank, 0, theirs, count * sizeof *mine, MPI_BYTE,
-                         !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Sendrecv(mine, count * sizeof *mine, MPI_BYTE, !rank, 0, theirs, count * sizeof *mine,
+                         MPI_BYTE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
             MPI_Allreduce(words, sums, count, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
         }
         long *window = malloc(count * sizeof *window);
@@ -210,18 +212,15 @@ int main(int argc, char **argv) {
 }"""
 
 
-def test_each_mpi_rank_reports_its_own_errors(compile_c, with_shims, need, cli, tmp_path):
+@pytest.mark.slow
+def test_each_mpi_rank_reports_its_own_errors(compile_c, shims, need, cli, tmp_path):
     program = compile_c(RANKS, "-g", compiler="mpicc")
     launcher = [need("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", "2"]
     launcher += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
     (folder := tmp_path / "ranks").mkdir()
-    checker = [
-        "valgrind",
-        "-q",
-        "--leak-check=no",
-        f"--json-file={folder}/rank.%q{{OMPI_COMM_WORLD_RANK}}.json",
-    ]
-    finished = run(*launcher, *checker, program, env=with_shims)
+    (tmp_path / "pmix.supp").write_text(PMIX_SENDS_PADDING)
+    checker = [shims / "valgrind", "-q", "--leak-check=no", f"--suppressions={tmp_path / 'pmix.supp'}"]
+    finished = run(*launcher, *checker, f"--json-file={folder}/rank.%q{{OMPI_COMM_WORLD_RANK}}.json", program)
     assert finished.returncode == 0, finished.stderr
     assert sorted(path.name for path in folder.iterdir()) == ["rank.0.json", "rank.1.json"]
     assert re.findall(r"== (\w.*)", finished.stderr) == ["Invalid write of size 1"], finished.stderr
