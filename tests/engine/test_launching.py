@@ -228,3 +228,18 @@ def test_the_controller_lets_go_of_programs_that_have_ended(compile_c, started):
     assert process.stdout.readline() == "done\n"
     mappings = Path(f"/proc/{controller_of(process.pid)}/maps").read_text()
     assert 0 < mappings.count("memfd:underglass") < 70
+
+
+def test_a_program_that_ceases_to_be_dumpable_can_still_load_code(compile_c, started, need):
+    program = compile_c("""#include <dlfcn.h>
+        #include <stdio.h>
+        #include <sys/prctl.h>
+        int main(void) {
+            prctl(PR_SET_DUMPABLE, 0);
+            double (*root)(double) = dlsym(dlopen("libm.so.6", RTLD_NOW), "sqrt");
+            printf("%g", root(49));
+        }""")
+    need("setpriv")
+    unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)
+    process = started(*unprivileged, LAUNCHER, *NONE, program)
+    assert (process.stdout.read(), process.wait()) == ("7", 0)

@@ -99,7 +99,7 @@ class GuestProcess:
         count = link.memory.read_word(self.symbol("ug_own_range_count"))
         words = array("Q", self.read(self.symbol("ug_own_ranges"), count * OwnRange.SIZE))
         own = sorted(each for each in zip(words[::2], words[1::2], strict=True) if all(each))
-        return list(_without(link.space.mappings()[1], own))
+        return list(_without(link.space.mappings(), own))
 
     def read(self, address: int, size: int) -> bytes:
         """As much as is mapped, from the start."""

@@ -74,7 +74,7 @@ def _control(
 ) -> None:
     os.setsid()  # What is sent to the program's group, such as Ctrl-C, is not for us.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each live process takes a descriptor.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each live process takes descriptors.
     gc.disable()  # Translation makes many objects and no cycles.
     os.write(to_program, os.getpid().to_bytes(4, "little"))
     os.read(from_program, 1)

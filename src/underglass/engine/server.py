@@ -106,6 +106,7 @@ class Server:
         if self._has_started:
             self._has_started = False
             self.memory.close()
+            self.space.close()
 
     def _adopt_orphan(self) -> None:
         """A process that was killed in a fork may have left a child, which then greets us."""
@@ -188,10 +189,10 @@ class Server:
 
     def _hello(self, token_address: int, token: int, own_pid: int) -> None:
         self.memory = _find_memory(self.pid, token_address, token)
-        self.pid, self.own_pid, self._has_started = self.memory.pid, own_pid, True
         self.space = CodeSpace(
             self.session, self.memory, self._arenas, self._modules, self.call, self._loaded
         )
+        self.pid, self.own_pid, self._has_started = self.memory.pid, own_pid, True
         parent, self._parent = self._parent, None
         if self.process.report.log.options.track_fds != "no":
             from underglass.engine.descriptors import Descriptors

@@ -192,7 +192,10 @@ class Session:
 
     def _limit_stack(self, tid: int, report: Report) -> Callable[[int], None]:
         """Gives what undoes that, once the kernel has laid the new program out."""
-        soft, hard = resource.prlimit(tid, resource.RLIMIT_STACK)
+        try:
+            soft, hard = resource.prlimit(tid, resource.RLIMIT_STACK)
+        except PermissionError:  # It has changed its user, and root in a container lacks CAP_SYS_RESOURCE.
+            return lambda _: None
         if wanted := report.log.options.main_stacksize:
             soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         is_too_large = self.tool.shadow and not 0 <= soft <= _LARGEST_STACK

@@ -45,23 +45,25 @@ class CodeSpace:
         self.arenas = arenas
         self.modules = modules
         self._library, self._memory, self._call, self._loaded = library, memory, call, loaded
+        # Later it may change its user or cease to be dumpable, and then these cannot be opened.
+        self._maps = proc.open_file(memory.pid, "maps")
+        self._entry = proc.auxiliary_vector(memory.pid).get(proc.AT_ENTRY, 0)
 
-    def mappings(self) -> tuple[int, list[proc.Mapping]]:
-        """With the id of a thread that still has them, which the first need not."""
-        if found := proc.mappings(self._memory.pid):
-            return self._memory.pid, found
-        tid = proc.threads(self._memory.pid)[-1]
-        return tid, proc.mappings(tid)
+    def close(self) -> None:
+        self._maps.close()
+
+    def mappings(self) -> list[proc.Mapping]:
+        self._maps.seek(0)
+        return proc.parse_mappings(self._maps.readall())
 
     def module_at(self, address: int) -> Module | None:
         return next((module for module in self.modules if module.start <= address < module.end), None)
 
     def find_modules(self, start: int, end: int) -> None:
         """In a range whose files have just been mapped."""
-        tid, mappings = self.mappings()
-        for mapping in mappings:
+        for mapping in self.mappings():
             if mapping.start < end and start < mapping.end:
-                self._adopt(tid, mapping, is_fresh=True)
+                self._adopt(mapping, is_fresh=True)
 
     def unmapped(self, start: int, end: int, is_still_there: bool) -> None:
         if not is_still_there:
@@ -69,8 +71,8 @@ class CodeSpace:
             self.modules[:] = [module for module in self.modules if module not in gone]
         self.arenas.retire(start, end)
 
-    def _adopt(self, tid: int, mapping: proc.Mapping, is_fresh: bool) -> None:
-        module = self._module_of(tid, mapping) if mapping.permissions[1:] == "-xp" else None
+    def _adopt(self, mapping: proc.Mapping, is_fresh: bool) -> None:
+        module = self._module_of(mapping) if mapping.permissions[1:] == "-xp" else None
         if not module:
             return
         for segment in module.file.code:
@@ -92,7 +94,7 @@ class CodeSpace:
             self.modules.append(module)
             self._loaded(module)
 
-    def _module_of(self, tid: int, mapping: proc.Mapping) -> Module | None:
+    def _module_of(self, mapping: proc.Mapping) -> Module | None:
         if mapping.path == "[vdso]":
             image, files = (
                 self._memory.read(mapping.start, mapping.end - mapping.start),
@@ -101,7 +103,7 @@ class CodeSpace:
             file = files[image] = files.get(image) or ModuleFile(ElfFile(image, mapping.path))
             return Module.at(file, mapping.start - file.elf.loads[0].link_address, False)
         try:
-            return self._library.finder.find(tid, mapping, proc.auxiliary_vector(tid)[proc.AT_ENTRY])
+            return self._library.finder.find(self._memory.pid, mapping, self._entry)
         except ElfError as error:
             warn(f"its code runs slowly, and has no names: {error}")
             return None
@@ -113,12 +115,11 @@ class CodeSpace:
         """The answer for the runtime, and the address of a Parcel for it to install, or 0."""
         arena = self.arenas.at(address)
         if not arena and not is_known_to_change:
-            tid, mappings = self.mappings()
-            mapping = next((each for each in mappings if each.start <= address < each.end), None)
+            mapping = next((each for each in self.mappings() if each.start <= address < each.end), None)
             if not mapping or "x" not in mapping.permissions:
                 return layouts.NOT_EXECUTABLE if mapping else layouts.NOT_MAPPED, 0
             if not self.module_at(address):
-                self._adopt(tid, mapping, is_fresh=False)
+                self._adopt(mapping, is_fresh=False)
             arena = self.arenas.at(address)
         if arena and arena.stretch and arena.has_room():
             arena.stretch.unpack(graph=True)
