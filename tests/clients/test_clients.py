@@ -114,8 +114,8 @@ def listening():
 def test_qt_creators_command_line(faulty, compile_c, engine, listening):
     (xml_address, xml), (log_address, log) = listening(), listening()
     options = f"""--child-silent-after-fork=yes --xml-socket={xml_address} --log-socket={log_address}
-        --xml=yes --smc-check=stack --tool=memcheck --gen-suppressions=all --leak-check=summary --num-callers=25
-        --track-origins=yes --show-reachable=yes"""
+        --xml=yes --smc-check=stack --tool=memcheck --gen-suppressions=all --leak-check=summary
+        --num-callers=25 --track-origins=yes --show-reachable=yes"""
     finished = engine(*options.split(), compile_c(faulty, "-g"))
     assert (finished.returncode, finished.stderr, kinds(xml.result())) == (0, "", KINDS)
     assert xml.result().count("<suppression>") == len(KINDS)

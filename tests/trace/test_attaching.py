@@ -109,8 +109,7 @@ def test_a_signal_during_the_detach_waits_for_the_hook(spinning, monkeypatch):
 
 
 @pytest.mark.parametrize("stopped_in_hook", [False, True])
-def test_a_ring_is_given_back_unless_a_hook_has_it(spinning, monkeypatch, stopped_in_hook):
-    monkeypatch.setattr("underglass.process.supervisor._DETACH_ATTEMPTS", 10 if stopped_in_hook else 1000)
+def test_a_ring_is_given_back_unless_a_hook_has_it(spinning, stopped_in_hook):
     with ug.trace(spinning.pid, calls="labs") as calls:
         wait_until_ring_is_full(spinning)
         if stopped_in_hook:

@@ -29,7 +29,7 @@ MakeTarget = Callable[[Host, list[Task], bool], Target]
 
 _CLONE_VM, _CLONE_THREAD = 0x100, 0x10000
 _BIRTHS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
-_DETACH_ATTEMPTS = 1000
+_DETACH_ATTEMPTS = 60
 
 
 class Supervisor:
@@ -339,18 +339,20 @@ class Supervisor:
             self.hold(target)
             if target.tasks:
                 target.restore()
-            for _ in range(_DETACH_ATTEMPTS):
+            for attempt in range(_DETACH_ATTEMPTS):
                 if not (
                     busy := [task for task in target.tasks if task.stopped and target.needs_controller(task)]
                 ):
                     break
                 for task in busy:
                     self._resume(task)
-                time.sleep(0.001)
+                time.sleep(0.001 * (attempt + 1))  # on a busy machine, a thread waits long for its turn
                 self.hold(target)
             for task in target.tasks:
                 if task.stopped:
                     target.lose_sight_of(task)
+                if task.deferred:  # it is blocked until the hook has ended
+                    _native.tgkill(task.pid, task.tid, task.deferred[0].number)
             target.on_release()
         except ProcessLookupError:
             pass  # it was killed meanwhile
