@@ -149,6 +149,46 @@ def test_other_c_libraries_are_understood(helgrind, compile_c, compiler, flags):
     assert set(re.findall(r"Address \w+ is (.*)", done.stderr)) == {'0 bytes inside data symbol "bare"'}
 
 
+def test_checking_goes_on_when_a_clock_is_worn_out(helgrind, threaded):
+    program = threaded("""
+        pthread_mutex_t lock;
+        int early, late;
+        void *work(void *unused) {
+            early++;
+            for (int i = 0; i < 2200000; i++) { pthread_mutex_lock(&lock); pthread_mutex_unlock(&lock); }
+            early++;
+            late++;
+            return 0;
+        }
+        int main(void) { pthread_t t; pthread_create(&t, 0, work, 0); late++; pthread_join(t, 0);
+                         early++; }""")
+    assert set(re.findall(r'data symbol "(\w+)"', helgrind(program).stderr)) == {"late"}
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [
+        ("write_under_read_lock", 9),
+        ("unlocked_counter", 9),
+        ("ok_barrier_phases", 0),
+        ("ok_create_and_join", 0),
+    ],
+)
+def test_eraser_knows_read_locks_barriers_and_joins(helgrind, compile_c, name, status):
+    program = compile_c((PROGRAMS / f"{name}.c").read_text(), "-g -pthread")
+    assert helgrind("--algorithm=eraser", program).returncode == status
+
+
+@pytest.mark.slow
+def test_with_too_many_threads_it_says_so_and_the_program_goes_on(helgrind, threaded):
+    program = threaded("""
+        void *work(void *unused) { pause(); }
+        int main(void) { pthread_t t; for (int i = 0; i < 1030; i++) pthread_create(&t, 0, work, 0); }""")
+    done = helgrind("-q", program)
+    assert done.returncode == 0
+    assert "nothing is checked from here on" in done.stderr
+
+
 def test_past_a_limit_it_says_so(helgrind, threaded):
     program = threaded("""
         pthread_mutex_t locks[1100];
