@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(sys.executable).parent
+SHARE_TRANSLATIONS = {"cachegrind", "callgrind", "clients", "heap", "helgrind", "memcheck", "report"}
 
 
 def pytest_addoption(parser):
@@ -37,8 +38,15 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def private_environment(monkeypatch, tmp_path):
-    """No test sees the user's cache, configuration or debuginfod servers."""
+def private_environment(monkeypatch, tmp_path, tmp_path_factory, request):
+    """No test sees the user's cache, configuration or debuginfod servers.
+
+    Tests of the engine's tools share translations, as a user's runs do, unless they are marked `cold`.
+    """
+    if request.path.parent.name in SHARE_TRANSLATIONS and not request.node.get_closest_marker("cold"):
+        (shared := tmp_path_factory.getbasetemp() / "translations").mkdir(0o700, exist_ok=True)
+        (tmp_path / "cache/underglass").mkdir(0o700, parents=True)
+        (tmp_path / "cache/underglass/translations").symlink_to(shared)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("DEBUGINFOD_URLS", "")

@@ -221,6 +221,7 @@ def test_a_crash_leaves_a_profile(compile_c, profile):
     assert profile("--cache-sim=yes", program, status=-signal.SIGSEGV).functions["work"]["Ir"]
 
 
+@pytest.mark.cold
 def test_counts_repeat_with_a_cold_or_a_warm_cache(compile_c, profile):
     program = compile_c(MIXED, "-O2 -g")
     cold, warm = (profile("--cache-sim=yes", "--branch-sim=yes", program).lines for _ in range(2))

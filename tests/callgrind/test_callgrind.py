@@ -261,6 +261,7 @@ def test_dumps_divide_the_run(build, profile, tmp_path, options, requests, trigg
 
 
 @pytest.mark.parametrize("options", [[], ["--cache-sim=yes", "--branch-sim=yes", "--dump-instr=yes"]])
+@pytest.mark.cold
 def test_profiles_repeat_with_a_cold_or_a_warm_cache(build, profile, options):
     source = SORTING.replace("SPIN(30) sort();", "SPIN((unsigned long)malloc(1 << 20) / 4096 % 61) sort();")
     program = build(source, "-O2 -g")

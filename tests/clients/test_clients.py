@@ -70,7 +70,6 @@ PyMODINIT_FUNC PyInit_little(void) { return PyModule_Create(&module); }
 """
 
 
-@pytest.mark.slow
 def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, compile_c):
     plugin = (
         Path(__file__).parents[2] / "build/peers"
@@ -212,7 +211,6 @@ int main(int argc, char **argv) {
 }"""
 
 
-@pytest.mark.slow
 def test_each_mpi_rank_reports_its_own_errors(compile_c, shims, need, cli, tmp_path):
     program = compile_c(RANKS, "-g", compiler="mpicc")
     launcher = [need("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", "2"]

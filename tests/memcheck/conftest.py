@@ -5,17 +5,6 @@ from pathlib import Path
 import pytest
 
 
-@pytest.fixture(scope="session")
-def translations(tmp_path_factory):
-    return tmp_path_factory.mktemp("translations")
-
-
-@pytest.fixture(autouse=True)
-def shared_cache(private_environment, monkeypatch, translations):
-    """The C library is translated once for all these tests."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(translations))
-
-
 @pytest.fixture
 def memcheck(engine, tmp_path):
     """memcheck(option, program) gives the CompletedProcess, with the JSON report's `findings`."""

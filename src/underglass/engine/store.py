@@ -107,7 +107,7 @@ class Store:
         paths = [
             getattr(sys.modules.get(kind.__module__), "__file__", None) for kind in type(tool).__mro__[:-1]
         ]
-        if None in paths:
+        if not all(path and os.path.isfile(path) for path in paths):
             return b""
         folders = {os.path.join(_PACKAGE, each) for each in _OWN_CODE}
         folders |= {os.path.dirname(path) for path in paths if path and path.startswith(_PACKAGE)}

@@ -51,13 +51,13 @@ __attribute__((weak)) bool ug_wait_for_room(struct ug_thread *thread, uint64_t s
         __atomic_store_n(&thread->waiting, 1, __ATOMIC_SEQ_CST);
         if (has_room(thread, size))
             break;
+        if (!ug_controlled()) /* A controller that leaves after this clears `waiting`. */
+            return false;
         if (ug_syscall(__NR_futex, (uint64_t)&thread->waiting, FUTEX_WAIT, 1, (uint64_t)patience) ==
             -ETIMEDOUT) {
             ug_ask(UG_ASK_ROOM, 0, 0);
             patience[1] = 100 * 1000 * 1000;
         }
-        if (!ug_controlled())
-            return false;
     }
     return true;
 }
