@@ -150,3 +150,15 @@ def test_gdb_sees_the_programs_own_state_at_an_error(compile_c, started, need):
     process.send_signal(signal.SIGCONT)
     output, report = process.communicate()
     assert (process.returncode, output, f"gdb -p {process.pid}" in report) == (0, "went on\n", True)
+
+
+def test_each_example_in_the_help_runs(tmp_path):
+    examples = Path(__file__).parents[2] / "examples"
+    (tmp_path / "tool.py").write_text((examples / "block_counter.py").read_text())
+    (tmp_path / "script.py").write_text("def instrument(program):\n    pass\n")
+    for name, (_, example) in COMMANDS.items():
+        path = {**os.environ, "PATH": f"{UNDERGLASS.parent}:{os.environ['PATH']}"}
+        run = subprocess.run(
+            ["sh", "-c", f"underglass {example}"], cwd=tmp_path, env=path, capture_output=True
+        )
+        assert (name, run.returncode) == (name, 0), run.stderr
