@@ -73,6 +73,12 @@ def test_a_program_that_cannot_run_gives_the_shells_status(engine, tmp_path):
     assert [engine(*NONE, name).returncode for name in ("missing", "./missing", "./text")] == [127, 127, 126]
 
 
+def test_a_script_with_no_first_line_goes_to_the_shell(engine, tmp_path):
+    (tmp_path / "script").write_text("echo $1")
+    (tmp_path / "script").chmod(0o755)
+    assert engine(*NONE, "./script", "hello").stdout == "hello\n"
+
+
 def test_children_are_followed_only_on_request(compile_c, engine):
     source = """int main(void) {
         long words[6] = {0x1001}, answer = 0;

@@ -27,10 +27,20 @@ TOOLS = (
     "massif",
 )
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
+_SHELL = "/bin/sh"
 
 
 def _settings_of(name: str) -> Callable[[], type[Options]]:
     return lambda: import_module(f"underglass.tools.{name}.options").Settings
+
+
+def _is_bare_script(path: str) -> bool:
+    """Text with no #! line, which a shell or execvp(3) would give to sh."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK | os.X_OK)):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(256)
+    return not start.startswith(b"#!") and b"\0" not in start
 
 
 def main(arguments: Sequence[str], friendly: bool = False, own_tool: Tool | None = None) -> int:
@@ -46,9 +56,11 @@ def main(arguments: Sequence[str], friendly: bool = False, own_tool: Tool | None
     from underglass.reports.log import Log
     from underglass.reports.report import Report
 
-    path = found.command[0]
+    command, path = found.command, found.command[0]
     try:
         path = programs.find(path, os.environ.get("PATH", os.defpath))
+        if _is_bare_script(path):
+            command, path = [_SHELL, path, *command[1:]], _SHELL
         programs.check(path)
     except UnderglassError as error:
         print(f"underglass: {printable(str(error))}", file=sys.stderr)
@@ -66,4 +78,4 @@ def main(arguments: Sequence[str], friendly: bool = False, own_tool: Tool | None
         default_suppressions=tool.suppressions,
         friendly=friendly,
     )
-    return become(path, found.command, tool, report, keeps_output=own_tool is not None)
+    return become(path, command, tool, report, keeps_output=own_tool is not None)

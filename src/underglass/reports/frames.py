@@ -8,6 +8,7 @@ from itertools import islice
 from underglass.reports.core_options import CoreOptions
 from underglass.reports.findings import BELOW_MAIN, Stack, StackFrame
 from underglass.symbols.demangle import demangle
+from underglass.symbols.ifunc import is_resolver
 from underglass.symbols.symbolizer import Symbolizer
 
 _START_UP = {"_start", "__libc_start_main", "__libc_start_call_main", "libc_start_main_stage2"}
@@ -50,6 +51,8 @@ def frames_at(address: int, symbolizer: Symbolizer | None, bias: int, readable: 
     # People and suppressions know `malloc`, which is the symbol; DWARF says `__GI___libc_malloc`.
     if found := symbolizer.symbols.at(address - bias):
         places[-1] = (found[0].name.partition("@")[0], *places[-1][1:])
+        if is_resolver(found[0]):  # A tool stands in for the function there; the lines are the resolver's.
+            places = [(places[-1][0], None, 0)]
     frames = []
     for depth, (name, path, line) in enumerate(places, 1):
         directory, file = os.path.split(os.path.normpath(path)) if path and line else (None, None)
