@@ -335,6 +335,29 @@ def test_callgrind_annotate_reads_the_file(build, profile, need, tmp_path):
         assert re.search(rf"^ *{graph.under(function):,} .*program.c:{function} ", done.stdout, re.MULTILINE)
 
 
+def test_callgrind_annotate_lists_a_function_once_from_beside_its_source(build, profile, need, tmp_path):
+    program = build(SORTING, "-O1 -g")
+    source = re.search(r"/\S*program\.c", profile(program).text)[0]
+    command = [need("callgrind_annotate"), "--inclusive=yes", "--auto=no", tmp_path / "out"]
+    text = subprocess.check_output(command, text=True, cwd=Path(source).parent)
+    assert text.count("program.c:fib") == 1
+
+
+@either_way
+@pytest.mark.parametrize("leaving", ["", "siglongjmp(back, 1);"])
+def test_a_handler_is_no_part_of_the_function_that_toggles(build, profile, simulation, leaving):
+    source = f"""#include <setjmp.h>
+        #include <signal.h>
+        sigjmp_buf back;
+        WORK(in_handler) WORK(later) WORK(outside)
+        void handle(int number) {{ in_handler(); {leaving} }}
+        APART void measured(void) {{ if (!sigsetjmp(back, 1)) raise(SIGUSR1); later(); }}
+        int main(void) {{ signal(SIGUSR1, handle); measured(); outside(); }}"""
+    graph = profile(simulation, "--toggle-collect=measured", build(source))
+    assert graph.own["later"] > 1000 and graph.own["in_handler"] == graph.own["outside"] == 0
+    assert graph.total == graph.under("measured")
+
+
 def test_the_summary_has_valgrinds_shape(engine):
     text = engine("--tool=callgrind", "--cache-sim=yes", "true").stderr
     assert "Events    : Ir Dr Dw I1mr D1mr D1mw ILmr DLmr DLmw\n" in text

@@ -152,7 +152,12 @@ def _lines(profile: CallProfile, part: Part, style: Style) -> Iterator[str]:
         for (site, callee, target), figures in sorted(profile.calls.get(function, {}).items()):
             if site[0] != current:
                 yield f"fi={files[(current := site[0])]}"
-            yield f"cob={objects[callee.object]}\ncfi={files[callee.file]}\ncfn={names[callee.name]}"
+            yield f"cob={objects[callee.object]}"
+            # callgrind_annotate cuts the working directory from all files but this one, so it would list
+            # twice a function whose file is given here.
+            if callee.file != current:
+                yield f"cfi={files[callee.file]}"
+            yield f"cfn={names[callee.name]}"
             # A call that began in an earlier part has no count, but readers take a zero for no call at all.
             yield f"calls={figures[0] or 1} {place(*target)}\n{place(*site)}{counts % tuple(figures[1:])}"
         if current != function.file:

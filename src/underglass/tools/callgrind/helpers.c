@@ -207,6 +207,8 @@ static void pop(struct ug_guest *guest, bool dumps)
     } else if (frame.site) {
         calls_of(guest)->site = frame.site;
         set_all_on_stack(guest, true);
+        if (frame.has_toggled)
+            toggle(guest);
     }
 }
 
@@ -321,15 +323,21 @@ static void start_thread(struct ug_guest *guest)
     weigh(guest);
 }
 
-/* A handler is no call of what it interrupts, so none of its cost goes there. */
+/* A handler is no call of what it interrupts, so none of its cost goes there, and it starts counting or not
+ * as a thread does. */
 static void start_handler(struct ug_guest *guest, uint64_t frame)
 {
     uint64_t stack[3] = {0}; /* its start, its flags and its size */
     ug_peek(stack, frame + ALTERNATE_STACK, sizeof stack);
     uint64_t floor = frame - stack[0] < stack[2] ? stack[0] : 0;
     set_all_on_stack(guest, false);
-    push(guest,
-         (struct ug_activation){.sp = frame + sizeof frame, .floor = floor, .site = calls_of(guest)->site});
+    bool toggles = tables_of(guest)->collects != ug_choices.collects_at_start;
+    if (toggles)
+        toggle(guest);
+    push(guest, (struct ug_activation){.sp = frame + sizeof frame,
+                                       .floor = floor,
+                                       .site = calls_of(guest)->site,
+                                       .has_toggled = toggles});
     make_room_for_frames(guest);
 }
 

@@ -59,6 +59,7 @@ class Activation(SharedStruct):
     arc: u64
     floor: u64  # in the mark for a signal: the start of the alternate stack that its handler runs on, or 0
     site: u64  # and Calls.site, as the signal found it
+    has_toggled: u64  # and whether counting was toggled for the handler
 
 
 class Recent(SharedStruct):
