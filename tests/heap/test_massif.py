@@ -198,3 +198,10 @@ def test_the_command_ends_with_a_chart_and_the_peaks_paths(compile_c, cli):
 )
 def test_bad_options(cli, options, message):
     assert message in cli("massif", *options.split(), "true").stderr
+
+
+def test_an_allocation_function_may_recurse(compile_c, massif):
+    source = """#include <stdlib.h>
+        void *retry(int times) { return times ? retry(times - 1) : malloc(500); }
+        int main(void) { free(retry(50)); }"""
+    assert peak(massif("--alloc-fn=retry", "--depth=1", compile_c(source, "-g"))).tree == [" n0: 500 main"]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from underglass import GuestBlock, GuestProcess, GuestThread
 
 _SPARE_FRAMES = 2  # for the allocator's entry, and an operator new that calls it
+_WRAPPER_FRAMES = 100  # for --alloc-fn, of which one may recurse or match many functions
 
 
 class Massif(Tool):
@@ -31,7 +32,9 @@ class Massif(Tool):
         self._settings, self._friendly = settings, friendly
         self._has_blocks = settings.heap and not settings.pages_as_heap
         settings.keep_stacktraces *= self._has_blocks
-        self._heap = Heap(settings, depth=settings.depth + _SPARE_FRAMES + 4 * len(settings.alloc_fn))
+        self._heap = Heap(
+            settings, depth=settings.depth + _SPARE_FRAMES + _WRAPPER_FRAMES * bool(settings.alloc_fn)
+        )
         self._footprint = Footprint(
             FootprintSettings(
                 unit=UNITS[settings.time_unit],
