@@ -257,3 +257,49 @@ def test_a_real_trace(cli, compile_c, put):
     for options in ([], ["-c"]):
         assert cli("trace", "--json", *options, "-o", "out", program).returncode == 0
         assert rows_of("out")["malloc"][2] == 2
+
+
+def one_snapshot(heap, tree):
+    figures = f"time=0\nmem_heap_B={heap}\nmem_heap_extra_B=8\nmem_stacks_B=0"
+    return f"cmd: a\ntime_unit: i\nsnapshot=0\n{figures}\nheap_tree=peak\n{tree}\n"
+
+
+def one_path(*labels):
+    rows = enumerate(["(heap)", *(f"0x1: {it}" for it in labels)])
+    return one_snapshot(64, "\n".join(f"n{int(depth < len(labels))}: 64 {it}" for depth, it in rows))
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [(f"events: Ir\nfn=a\n1 {'9' * 400}\n", 3), (one_snapshot("9" * 400, "n0: 0 all"), 5)],
+    ids=["costs", "heap"],
+)
+def test_a_figure_that_no_counter_holds_is_damage(put, cli, text, line):
+    done = cli("report", put("huge", text))
+    assert done.returncode and f"huge:{line}: " in done.stderr
+
+
+def test_a_peak_may_be_all_overhead(put, report):
+    assert "Peak: 8 B" in report(put("heap", one_snapshot(0, "n1: 0 all\n n0: 0 0x1: main (a.c:1)")))
+
+
+@pytest.mark.parametrize(
+    ("library", "own"),
+    [
+        ("void std::vector<int>::_M_realloc_insert<int>(int&&)", "std::string load<int>(std::istream&)"),
+        ("std::map<int, int>::operator[](int const&)", "shop::std_price(int)"),
+        ("<alloc::vec::Vec<shop::Item>>::push", "<shop::Item as core::clone::Clone>::clone"),
+        ("<u8 as alloc::vec::SpecFromElem>::from_elem", "shop::core::load"),
+        ("alloc::raw_vec::finish_grow::<u8>", "load"),
+    ],
+)
+def test_a_path_leads_through_the_standard_library_to_the_program(put, report, library, own):
+    text = report(put("heap", one_path(*[f"{library} (lib:1)"] * 12, f"{own} (a:2)", "main (a:3)")))
+    assert f"by {own} (a:2)\n" in text and "by main (a:3)\n" in text
+    assert f"by {library}" not in text
+
+
+def test_a_function_matches_across_directories_and_demanglers(put, report):
+    old = put("old", one_path("f<a<b<c> > >() (in /old/shop)"))
+    text = report("--diff", old, put("new", one_path("f<a<b<c>>>() (in /new/shop)")))
+    assert "72 -> 72" in text and "f<" not in text

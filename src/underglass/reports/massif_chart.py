@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from underglass.reports.digest.names import is_standard
 from underglass.reports.massif import HeapNode, HeapProfile, Snapshot
 from underglass.reports.terminal import BOLD, FAINT, Styled
 
@@ -37,7 +38,7 @@ def overview(profile: HeapProfile) -> list[str]:
     peak = next((each for each in profile.snapshots if each.is_peak), None)
     if not (peak and peak.tree):
         return [peak_line(profile)]
-    paths = _paths(peak.tree, peak.heap, "", _MOST_CALLERS + 1)
+    paths = _paths(peak.tree, max(peak.heap, 1), "", _MOST_CALLERS + 1)
     return [*_chart(profile, _total(peak)), "", Styled.of(peak_line(profile), BOLD), *paths]
 
 
@@ -60,10 +61,13 @@ def _chart(profile: HeapProfile, peak: int) -> Iterator[str]:
 
 
 def _paths(node: HeapNode, whole: int, indent: str, callers_left: int) -> Iterator[str]:
-    """Figures stand only where a path divides."""
+    """Figures stand only where a path divides. Between those places, the standard library is passed over."""
     shown = [it for it in node.children if it.label.startswith("0x") and it.bytes >= whole * _LEAST_SHARE]
     for child in shown if callers_left or len(shown) > 1 else ():
         is_all = bool(indent) and child.bytes == node.bytes
+        if is_all and child.children and is_standard(child.label.partition(" ")[2]):
+            yield from _paths(child, whole, indent, callers_left)
+            continue
         figures = "" if is_all else f"{child.bytes / whole:.1%}  {_size(child.bytes):>10}"
         yield f"{figures:>18}  {indent}{'by ' * bool(indent)}{_short(child.label)}"
         deeper = indent + "  " * (not is_all)

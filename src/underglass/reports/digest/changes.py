@@ -8,7 +8,7 @@ from typing import NamedTuple
 from underglass.errors import InputError, warn
 from underglass.reports.digest.findings import Group, identity
 from underglass.reports.digest.gather import Digest
-from underglass.reports.digest.names import without_level
+from underglass.reports.digest.names import comparable, without_level
 
 
 class Change(NamedTuple):
@@ -66,10 +66,12 @@ def _measures(digest: Digest) -> Iterator[tuple[str, _Measure]]:
     for costs in digest.costs.values():
         parts = sums.setdefault(f"{costs.tool} {costs.event}", Counter())
         for function, own in costs.own.items():
-            parts[without_level(function).name,] += own[costs.chosen]
+            parts[comparable(without_level(function).name),] += own[costs.chosen]
     yield from ((name, _Measure(parts.total(), "function", parts)) for name, parts in sums.items())
     if heap := digest.heap:
-        parts = Counter({(name,): size for name, size in heap.by_function().items()})
+        parts = Counter()
+        for name, size in heap.by_function().items():
+            parts[comparable(name),] += size
         yield "peak heap bytes", _Measure(heap.spread.total, "function, with its callees", parts)
     if digest.findings.ranks:
         errors: Counter[tuple[str, ...]] = Counter()

@@ -8,6 +8,9 @@ from underglass.reports.callgrind import Function
 _LEVEL = re.compile(r"(?<=.)'\d+(?='|$)")
 _TEMPLATE = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
 _DIRECTORY = re.compile(r"\(in /[^()]*/")
+_ROOTS = "(?:std|__gnu_cxx|alloc|core|hashbrown)::"
+_STANDARD = re.compile(rf"(?:^| ){_ROOTS}\S*(?:operator .*)? ?$")  # it may follow a return type
+_STANDARD_TYPE = re.compile(rf"<+(?:[^:]* as )?{_ROOTS}")
 _LONG = 60
 
 
@@ -27,10 +30,26 @@ def _first_level(function: Function) -> Function | None:
     return function._replace(name=name) if found else None
 
 
+def comparable(name: str) -> str:
+    """Without a module's directory, and without the space that some demanglers put between two `>`."""
+    return _DIRECTORY.sub("(in ", name).replace("> >", ">>").replace("> >", ">>")
+
+
+def is_standard(name: str) -> bool:
+    """Whether a function belongs to the standard library of C++ or of Rust."""
+    if name.startswith("<"):
+        return bool(_STANDARD_TYPE.match(name))
+    return bool(_STANDARD.search(_without_arguments(name).partition("(")[0]))
+
+
 def short_name(name: str) -> str:
     """Without a module's directory, and if it is long without template arguments."""
     name = _DIRECTORY.sub("(in ", name)
-    found = int(len(name) > _LONG)
+    return _without_arguments(name) if len(name) > _LONG else name
+
+
+def _without_arguments(name: str) -> str:
+    found = 1
     while found:
         name, found = _TEMPLATE.subn("\0", name)  # a mark with no brackets, so that the next level matches
     return name.replace("\0", "<…>")

@@ -6,14 +6,15 @@ from typing import TextIO
 from underglass.reports.massif import HeapNode, HeapProfile, Snapshot
 from underglass.reports.readers.files import CUT_SHORT, DamagedFile
 
+_COUNT = r"(\d{1,20})"  # as many digits as 64 bits have
 _FIGURES = ("time", "mem_heap_B", "mem_heap_extra_B", "mem_stacks_B")
 _SHAPES = {
     "desc": re.compile(r"desc:\s*(.*)"),
     "cmd": re.compile(r"cmd:\s*(.*)"),
     "time_unit": re.compile(r"time_unit:\s*(i|ms|B)"),
-    **{key: re.compile(rf"{key}=(\d+)") for key in ("snapshot", *_FIGURES)},
+    **{key: re.compile(rf"{key}={_COUNT}") for key in ("snapshot", *_FIGURES)},
     "heap_tree": re.compile(r"heap_tree=(empty|detailed|peak)"),
-    "node": re.compile(r"n(\d+):\s*(\d+)\s+(.*)"),
+    "node": re.compile(rf"n{_COUNT}:\s*{_COUNT}\s+(.*)"),
 }
 _DEEPEST = 250  # Massif's --depth goes up to 200
 

@@ -19,6 +19,7 @@ _KINDS = {
 }
 _POSITION_STARTS = frozenset("0123456789+-*")
 _MOST_KEPT = 20_000
+_LONGEST_NUMBER = 21  # 64 bits in decimal, and a sign
 
 
 class Stretch:
@@ -95,6 +96,8 @@ def parse(text: str, context: Context, names: Names) -> tuple[Stretch, Context]:
 
 
 def number(word: str) -> int:
+    if len(word) > _LONGEST_NUMBER:
+        raise ValueError
     return int(word, 16) if "x" in word else 0 if word == "." else int(word)
 
 

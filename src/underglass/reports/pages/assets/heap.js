@@ -17,7 +17,7 @@ function drawTimeline(holder, width, snapshots, layers, chosen, onChoose) {
   axis([0, height - bottom]).call(d3.axisBottom(x).ticks(width / 120).tickFormat(d3.format("~s")));
   axis([left, 0]).call(d3.axisLeft(y).ticks(4).tickFormat(bytes).tickSize(left + right - width));
 
-  const area = d3.area((it) => x(it.data.time), (it) => y(it[0]), (it) => y(it[1]));
+  const area = d3.area((it) => x(it.data.time), (it) => y(it[0]), (it) => y(it[1])).curve(d3.curveStepAfter);
   const stacked = d3.stack().keys(layers)(snapshots);
   svg.append("g").selectAll("path").data(stacked).join("path").attr("class", (it) => it.key).attr("d", area);
 
