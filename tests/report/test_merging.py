@@ -130,9 +130,10 @@ def test_findings_are_compared_across_an_edit(checked, cli):
 def test_a_mistake_gets_its_remedy(put, cli, arguments, message):
     put("costs", CALLGRIND)
     put("heap", massif())
+    before = set(Path().iterdir())
     done = cli("report", *arguments.split())
     assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
-    assert sorted(it.name for it in Path().iterdir()) == ["costs", "heap"]
+    assert set(Path().iterdir()) == before
 
 
 def test_an_ascii_locale_does_not_stop_the_summary(put, report, monkeypatch):
