@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     )
     from underglass.snippets.source import snippet
     from underglass.snippets.state import Array, Counter, HashMap, Histogram, Variable
+    from underglass.tools.helgrind.tool import Helgrind
     from underglass.tools.memcheck.tool import Memcheck
     from underglass.tools.trace.iterator import Call, Trace, trace
     from underglass.x86.accesses import Access
@@ -70,10 +71,11 @@ __all__ += ["GuestModule", "HeapTool", "Value"]
 __all__ += ["WrappedCall", "Wrappers", "compile_helpers"]
 __all__ += ["Access", "Flow", "Place", "Rule"]
 __all__ += ["Interposition", "Message", "interpose"]
-__all__ += ["Finding", "Leak", "Memcheck", "Note", "StackFrame"]
+__all__ += ["Finding", "Helgrind", "Leak", "Memcheck", "Note", "StackFrame"]
 
 _HOMES = {
     "reports.findings": ("Finding", "Leak", "Note", "StackFrame"),
+    "tools.helgrind.tool": ("Helgrind",),
     "tools.memcheck.tool": ("Memcheck",),
     "analysis.interposition.public": ("Interposition", "Message", "interpose"),
     "analysis.heap_tool.tool": ("HeapTool",),

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import underglass as ug
+from underglass.tools.helgrind.sources import shows_atomic
+
 PROGRAMS = Path(__file__).parent / "programs"
 HEADERS = "#include <pthread.h>\n#include <stdlib.h>\n#include <unistd.h>\n"
 
@@ -247,3 +250,90 @@ def test_real_programs_have_no_report(helgrind, need, tmp_path, command):
     done = helgrind("-q", *command, text=False)
     assert (done.returncode, done.stderr.decode()) == (0, "")
     assert done.stdout == subprocess.check_output(command, cwd=tmp_path)
+
+
+@pytest.fixture
+def kinds_in(threaded):
+    """The kinds of errors when a new thread runs one piece of code while the main thread runs another."""
+
+    def run(declarations, one, other):
+        program = threaded(f"""
+            #include <signal.h>
+            #include <stdatomic.h>
+            #include <stdio.h>
+            #include <sys/stat.h>
+            {declarations}
+            void *work(void *unused) {{
+                {one}
+                return 0;
+            }}
+            int main(void) {{
+                pthread_t t; pthread_create(&t, 0, work, 0);
+                {other}
+                pthread_join(t, 0);
+            }}""")
+        done = ug.run(program, tool=ug.Helgrind())
+        return {each.kind for each in done.errors}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("declarations", "one", "other"),
+    [
+        ("struct stat status;", 'stat("/", &status);', 'stat("/", &status);'),
+        ('char path[] = "/a";', "access(path, F_OK);", "path[1] = 'b';"),
+        ("char text[9];", 'snprintf(text, 9, "%d", getpid());', "puts(text);"),
+        ("atomic_int out; int plain;", "atomic_store(&out, plain);", "plain = 1;"),
+        ("atomic_int in; int plain;", "plain = atomic_load(&in);", "plain = 1;"),
+        ("int plain;", "plain = 1; // should be atomic_store", "plain = 2;"),
+    ],
+    ids=["call writes", "call reads", "formatting", "operand", "result", "comment"],
+)
+def test_races_in_calls_and_on_the_lines_of_atomics_are_found(kinds_in, declarations, one, other):
+    assert kinds_in(declarations, one, other) == {"Race"}
+
+
+BLOCKED = """int data; sigset_t set; void handle(int number) { data++; }
+    __attribute__((constructor)) void block(void)
+    { signal(SIGUSR1, handle); sigaddset(&set, SIGUSR1); sigprocmask(SIG_BLOCK, &set, 0); }"""
+TRIES_STREAM = "while (ftrylockfile(stdout)); data++; funlockfile(stdout);"
+
+
+@pytest.mark.parametrize(
+    ("declarations", "one", "other"),
+    [
+        (BLOCKED, "int got; sigwait(&set, &got); data++;", "data = 1; pthread_kill(t, SIGUSR1);"),
+        (BLOCKED, "sigsuspend(&(sigset_t){0});", "data = 1; pthread_kill(t, SIGUSR1);"),
+        ("int data;", TRIES_STREAM, TRIES_STREAM),
+    ],
+    ids=["sigwait", "handler", "ftrylockfile"],
+)
+def test_signals_and_the_locks_of_streams_order_accesses(kinds_in, declarations, one, other):
+    assert kinds_in(declarations, one, other) == set()
+
+
+def test_a_thread_that_cannot_be_created_is_a_failed_call(kinds_in):
+    huge = "pthread_attr_init(&huge); pthread_attr_setstacksize(&huge, 1ul << 50);"
+    creates = f"{huge} pthread_create(&never, &huge, work, 0);"
+    assert kinds_in("pthread_attr_t huge; pthread_t never;", "", creates) == {"PthAPIerror"}
+
+
+def test_macros_for_atomics_are_found_in_headers(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/order.h").write_text("#define PUT(x) \\\n __atomic_store_n(&x, 1, 3)\n")
+    (tmp_path / "main.c").write_text("#include <order.h>\nPUT(flag);\ndata = 1;\n")
+    path = str(tmp_path / "main.c")
+    assert shows_atomic(path, 2, writes=True)
+    assert not shows_atomic(path, 2, writes=False)
+    assert not shows_atomic(path, 3, writes=True)
+
+
+def test_errors_come_back_as_objects_and_options_apply(compile_c):
+    program = compile_c((PROGRAMS / "hidden_by_lock_order.c").read_text(), "-g -pthread")
+    error, *_ = ug.run(program, tool=ug.Helgrind(["--algorithm=eraser"])).errors
+    assert isinstance(error, ug.Finding)
+    assert error.kind == "Race"
+    assert error.stack[0].function in ("early", "late")
+    with pytest.raises(ug.InputError, match="helgrind has no option --leak-check"):
+        ug.Helgrind(["--leak-check=full"])

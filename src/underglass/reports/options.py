@@ -14,7 +14,7 @@ from underglass.errors import InputError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
-    from typing import Any, ClassVar, TypeVar
+    from typing import Any, ClassVar, Self, TypeVar
 
     from underglass.reports.core_options import CoreOptions
 
@@ -92,6 +92,16 @@ class Options:
         except ValueError as error:
             raise InputError(f"bad option {word}: {error}") from None
         return True
+
+    def given(self, tool: str, words: Sequence[str]) -> Self:
+        """Takes the options that a tool was given in Python. Raises InputError for one that it lacks."""
+        for word in [words] if isinstance(words, str) else words:
+            if not self.take(word):
+                raise InputError(
+                    f"{tool} has no option {word}; see `underglass {tool} --help`, "
+                    "and give those that all tools share to `run`"
+                )
+        return self
 
     def settle(self, core: CoreOptions) -> None:
         """Called after the last word. Override it to check or adjust settings that depend on others."""

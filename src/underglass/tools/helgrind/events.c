@@ -95,8 +95,7 @@ void ug_on_event(struct ug_guest *guest, const struct ug_event *event)
     case UG_EVENT_REMAP:
         return forget_range(NULL, event->address, event->size);
     case UG_EVENT_SIGNAL:
-        watch_of(guest)->callers = 0;
-        return;
+        return on_signal(guest);
     case UG_EVENT_THREAD_CREATE:
         return create_thread(guest, (struct ug_guest *)event->address, event->detail & CLONE_THREAD);
     case UG_EVENT_THREAD_EXIT:

@@ -34,12 +34,12 @@ _THREADING: list[tuple[str | None, str | None, int, str]] = [
     ("waiting", "waited", _MAY_FAIL, "pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait"),
     ("signalling", None, 0, "pthread_cond_signal pthread_cond_broadcast"),
     ("posting", None, 0, "sem_post funlockfile"),
-    (None, "passed", 0, "sem_wait sem_trywait sem_timedwait sem_clockwait"),
+    (None, "passed", 0, "sem_wait sem_trywait sem_timedwait sem_clockwait ftrylockfile"),
     (None, "passed", _NO_RESULT, "flockfile"),
     (None, "barrier_made", 0, "pthread_barrier_init"),
     ("arriving", "departing", 0, "pthread_barrier_wait"),
     ("once_starting", "once_ended", 0, "pthread_once"),
-    ("creating", None, 0, "pthread_create"),
+    ("creating", "check_result", 0, "pthread_create"),
     ("joining", "joined", 0, "pthread_join"),
     ("joining", "joined", _MAY_FAIL, "pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np"),
     (None, "check_result", 0, "pthread_detach"),
@@ -57,9 +57,13 @@ _STRINGS = {
     _COMPARES | _COUNTED: "memcmp __memcmpeq",
     _COMPARES | _ENDED: "strcmp",
     _COMPARES | _ENDED | _COUNTED: "strncmp",
-    _ENDED: "strlen strrchr",
+    _ENDED: "strlen strrchr strdup puts fputs",
     _ENDED | layouts.SEARCHES: "strchr strchrnul",
     _COUNTED | layouts.SEARCHES: "memchr",
+}
+_FORMATTERS = {
+    0: "sprintf vsprintf __sprintf_chk __vsprintf_chk",
+    _COUNTED: "snprintf vsnprintf __snprintf_chk __vsnprintf_chk",
 }
 
 
@@ -72,6 +76,8 @@ def library_wrappers(tool: Tool) -> Wrappers:
             wrappers.replace(names.split(), enter, tag=tag)
     for tag, names in _STRINGS.items():
         wrappers.replace(names.split(), "string", tag=tag)
+    for tag, names in _FORMATTERS.items():
+        wrappers.replace(names.split(), "formatting", tag=tag)
     return wrappers
 
 

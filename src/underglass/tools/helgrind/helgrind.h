@@ -184,6 +184,7 @@ void note_order(struct ug_guest *guest, struct thread *self, const struct held *
 void look_for_deadlock(struct ug_guest *guest, struct thread *self);
 
 /* calls.c */
+void on_signal(struct ug_guest *guest);
 void on_system_call(struct ug_guest *guest, const struct ug_event *event);
 
 #pragma GCC visibility pop

@@ -12,7 +12,7 @@ from underglass.tools.helgrind.layouts import HelgrindSettings, Race, Watch
 from underglass.tools.helgrind.options import Settings
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from underglass import GuestBlock, GuestModule, GuestProcess, GuestThread
     from underglass.analysis.errors.layouts import Error
@@ -23,6 +23,13 @@ _MUSL = ("libc.so", "libc.musl-x86_64.so.1", "ld-musl-x86_64.so.1")
 
 
 class Helgrind(Tool):
+    """Finds data races, deadlocks and the misuse of locks: `ug.run(program, tool=ug.Helgrind()).errors`.
+
+    `options` are helgrind's own, such as "--algorithm=eraser"; those that all tools share go to `run`.
+    With `friendly`, addresses on the stack are described by the names of variables.
+    Raises InputError for a bad option.
+    """
+
     name = "helgrind"
     title = "Helgrind, a thread error detector"
     suppressions = (os.path.join(os.path.dirname(__file__), "default.supp"),)
@@ -36,9 +43,9 @@ class Helgrind(Tool):
         *("call", "call_reads", "call_wrote", "call_return"),
     )
 
-    def __init__(self, settings: Settings, friendly: bool) -> None:
-        self._settings = settings
-        self._heap = Heap(settings, friendly)
+    def __init__(self, options: "Sequence[str] | Settings" = (), *, friendly: bool = False) -> None:
+        self._settings = options if isinstance(options, Settings) else Settings().given(self.name, options)
+        self._heap = Heap(self._settings, friendly)
         self._heap.errors.kinds |= dict.fromkeys(range(layouts.DEADLOCK + 1), self._finding)
         self._assumed: set[GuestProcess] = set()
 
@@ -120,4 +127,4 @@ class Helgrind(Tool):
 
 
 def make(settings: Settings, friendly: bool) -> Tool:
-    return Helgrind(settings, friendly)
+    return Helgrind(settings, friendly=friendly)

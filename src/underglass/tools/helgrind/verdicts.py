@@ -1,7 +1,6 @@
 """Judges two accesses that nothing orders. On x86-64 a release store and an acquire load are plain moves, so
 only the debug information can tell them from a race."""
 
-import linecache
 import re
 from typing import Any
 
@@ -10,12 +9,12 @@ from underglass.analysis.errors.stacks import Stacks
 from underglass.reports.findings import Stack
 from underglass.tools.helgrind import layouts, roles
 from underglass.tools.helgrind.layouts import Race
+from underglass.tools.helgrind.sources import shows_atomic
 
 _ATOMIC_FILES = re.compile(
     r"/(bits/atomic_\w+\.h|ext/atomicity\.h|c\+\+/[^/]+/atomic|__atomic/\w+\.h|stdatomic\.h|sync/atomic\.rs)$"
 )
 _ATOMIC_FUNCTIONS = re.compile(r"(std::(\w+::)?_*(cxx_)?atomic|core::sync::atomic::)")
-_ATOMIC_SOURCE = re.compile(r"(?i)atomic_(load|store|flag_clear)|__sync_lock_release|omp\s+atomic")
 _ATOMIC_TYPES = re.compile(r"(std::(\w+::)?_*atomic|core::sync::atomic::)")
 ASSUMED_ATOMIC = -1
 
@@ -28,7 +27,9 @@ def verdict(process: GuestProcess, stacks: Stacks, race: Race) -> int:
     scalars = [side for side in sides if side.size <= 8 and not side.does & layouts.AT_ENTRY]
     if len(scalars) < len(sides):
         return layouts.IS_RACE
-    if any(_is_atomic_code(process, stacks.named(side.stack)) for side in sides):
+    if any(
+        _is_atomic_code(process, stacks.named(side.stack), bool(side.does & layouts.WRITES)) for side in sides
+    ):
         return layouts.IS_ATOMIC
     if _is_atomic_variable(process, race.address):
         return layouts.IS_ATOMIC
@@ -43,22 +44,23 @@ def is_internal(stacks: Stacks, stack: int) -> bool:
     return all(it and roles.role_at(it.file, address - it.bias) != roles.PROGRAM for it, address in callers)
 
 
-def _is_atomic_code(process: GuestProcess, stack: Stack) -> bool:
+def _is_atomic_code(process: GuestProcess, stack: Stack, writes: bool) -> bool:
     top = stack[0]
     frames = [each for each in stack if each.address == top.address]
     if any(
         _ATOMIC_FILES.search(it.path or "") or _ATOMIC_FUNCTIONS.match(it.function or "") for it in frames
     ):
         return True
-    # The line also holds the computation of the operands, but those seldom race.
-    if top.path and _ATOMIC_SOURCE.search(linecache.getline(top.path, top.line)):
+    # The line also reads the operands of a store, or writes the result of a load, and those may race.
+    if top.path and shows_atomic(top.path, top.line, writes):
         return True
     # The macros of GCC's <stdatomic.h> leave variables of their own.
     if not (module := process.module_at(top.address)) or not (info := process.symbolizer(module).info):
         return False
     function = info.function_at(top.address - module.bias)
     variables = function.variables_at(top.address - module.bias) if function else []
-    return any((each.entry.name or "").startswith("__atomic_") for each in variables)
+    prefix = "__atomic_store" if writes else "__atomic_load"
+    return any((each.entry.name or "").startswith(prefix) for each in variables)
 
 
 def _is_atomic_variable(process: GuestProcess, address: int) -> bool:

@@ -4,7 +4,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from underglass import InputError, Tool
+from underglass import Tool
 from underglass.analysis.heap.heap import Heap
 from underglass.analysis.leaks.leaks import Leaks
 from underglass.tools.memcheck import layouts
@@ -43,7 +43,7 @@ class Memcheck(Tool):
     )
 
     def __init__(self, options: "Sequence[str] | Settings" = (), *, friendly: bool = False) -> None:
-        self._settings = options if isinstance(options, Settings) else _parsed(options)
+        self._settings = options if isinstance(options, Settings) else Settings().given(self.name, options)
         self._heap = Heap(self._settings, friendly)
         self._leaks = Leaks(self._heap, self._settings)
         self._labels: dict[GuestProcess, Labels] = {}
@@ -115,17 +115,6 @@ class Memcheck(Tool):
         del self._labels[process]
         if process.status is not None:
             process.report.error_summary()
-
-
-def _parsed(options: "Sequence[str]") -> Settings:
-    settings = Settings()
-    for option in [options] if isinstance(options, str) else options:
-        if not settings.take(option):
-            raise InputError(
-                f"memcheck has no option {option}; see `underglass memcheck --help`, "
-                "and give those that all tools share to `run`"
-            )
-    return settings
 
 
 def make(settings: Settings, friendly: bool) -> Tool:
