@@ -151,11 +151,13 @@ def _check_quickly(block: GuestBlock) -> None:
             if access.relative or access.lanes:
                 group: _Group | None = _Group(access, is_store)
             else:
-                key = access[3:6] + access[8:10]
+                key = _registers_of(access)
                 address = addresses[key] = addresses.get(key) or _Address(access)
                 group = address.group_for(access, is_store)
             if group:
                 planned.append((instruction, group))
+                if not is_store:
+                    _end_stores(addresses, access)
         if fact.stack_move is None:
             planned.append((instruction, (probes.keep_stack_pointer(), b"")))
             _after_computed_move(instructions, index)
@@ -171,6 +173,18 @@ def _check_quickly(block: GuestBlock) -> None:
             plan.attach(instruction)
         else:
             instruction.before(plan[0], data=plan[1])
+
+
+def _registers_of(access: Access) -> tuple[object, ...]:
+    return access[3:6] + access[8:10]
+
+
+def _end_stores(addresses: dict[tuple[object, ...], _Address], load: Access) -> None:
+    """A later store through other registers may reach what is loaded, so it must not be marked before."""
+    own = None if load.relative or load.lanes else _registers_of(load)
+    for key, each in addresses.items():
+        if key != own:
+            each.stores = None
 
 
 def _is_store(access: Access) -> bool:

@@ -38,6 +38,10 @@ void ug_on_event(struct ug_guest *guest, const struct ug_event *event)
         checking(guest)->lowest = checking(guest)->highest = address;
         prepare_origins();
         break;
+    case UG_EVENT_THREAD_EXIT:
+        if (address == (uint64_t)guest) /* or else it has failed to create one */
+            give_up_stack(guest);
+        break;
     case UG_EVENT_FORKING:
     case UG_EVENT_FORKED:
         ug_set_lock(&shared_lock, event->kind == UG_EVENT_FORKING);

@@ -62,6 +62,10 @@ bool check_access(struct ug_guest *guest, uint64_t kind, uint64_t address, uint6
 /* stack.c */
 /* A helper has returned from a function in its stead. */
 void returned(struct ug_guest *guest);
+/* On the way to a handler or back. The stack pointer is that of the interrupted code. */
+void cross_signal_frame(struct ug_guest *guest, uint64_t frame, bool enters);
+/* The thread ends, and a later one may get its stack. */
+void give_up_stack(struct ug_guest *guest);
 
 /* Only the thread's own stack counts: what lies below another may be anything. */
 static inline bool is_below_stack(struct ug_guest *guest, uint64_t address)

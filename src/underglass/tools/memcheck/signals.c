@@ -19,6 +19,7 @@ void enter_handler(struct ug_guest *guest, uint64_t frame, uint64_t size)
 {
     struct ug_checking *state = checking(guest);
     set_shadow(frame, size, 0);
+    cross_signal_frame(guest, frame, true);
     take(state, frame);
     if (!state->dirty)
         return;
@@ -38,6 +39,7 @@ void leave_handler(struct ug_guest *guest, uint64_t frame)
     uint64_t size = guest->registers[UG_RSP] - UG_RED_ZONE - frame;
     if (size < LARGEST_FRAME)
         set_shadow(frame, size, UG_UNDEFINED);
+    cross_signal_frame(guest, frame, false);
     state->used_red_zone = 1;
     define_registers(guest, ~0ull);
     const struct ug_interrupted *kept = take(state, frame);

@@ -81,16 +81,41 @@ UG_HELPER(restore_stack_pointer)
         poison(new - UG_RED_ZONE, new);
 }
 
-/* This may be a switch to a coroutine whose stack lies in one of our frames. Since the frames between may
- * live on, they are left as they are. */
-UG_HELPER(switch_stacks)
+/* This may be a switch to a coroutine or a signal's handler whose stack lies in one of our frames. Since the
+ * frames between may live on, they are left as they are. */
+static void leap(struct ug_checking *state, uint64_t old, uint64_t new)
 {
-    struct ug_checking *state = checking(guest);
-    uint64_t old = state->old_sp, new = guest->registers[UG_RSP];
-    if (new - old + SURELY_ONE_STACK <= 2 * SURELY_ONE_STACK)
-        ug_helper_move_in_stack(guest, site, input);
-    else if (is_own_stack(state, new) && new <= state->suspended_sp + SURELY_ONE_STACK)
+    if (is_own_stack(state, new) && new <= state->suspended_sp + SURELY_ONE_STACK)
         state->suspended_sp = 0;
     else if (is_own_stack(state, old) && (!state->suspended_sp || old < state->suspended_sp))
         state->suspended_sp = old;
+}
+
+UG_HELPER(switch_stacks)
+{
+    uint64_t old = checking(guest)->old_sp, new = guest->registers[UG_RSP];
+    if (new - old + SURELY_ONE_STACK <= 2 * SURELY_ONE_STACK)
+        ug_helper_move_in_stack(guest, site, input);
+    else
+        leap(checking(guest), old, new);
+}
+
+void cross_signal_frame(struct ug_guest *guest, uint64_t frame, bool enters)
+{
+    struct ug_checking *state = checking(guest);
+    uint64_t sp = guest->registers[UG_RSP];
+    if (frame > sp && is_own_stack(state, frame) && is_own_stack(state, sp))
+        leap(state, enters ? sp : frame, enters ? frame : sp);
+}
+
+/* A thread learns how deep its stack is from frames that it finds not wholly undefined, so one bit of each
+ * word is made defined. No more, or dead pointers would hide leaks. The memory may be another's by now. */
+void give_up_stack(struct ug_guest *guest)
+{
+    const struct ug_checking *state = checking(guest);
+    if (!is_shadowed(state->lowest, state->highest - state->lowest))
+        return;
+    for (uint8_t *byte = ug_shadow(state->lowest); byte < ug_shadow(state->highest); byte += 8)
+        if (*byte == UG_UNDEFINED)
+            __sync_bool_compare_and_swap(byte, UG_UNDEFINED, UG_UNDEFINED - 1);
 }

@@ -7,6 +7,7 @@ struct step {
     struct ug_stepper stepper;
     struct ug_guest *guest;
     bool is_lenient;
+    bool has_misread; /* then its write is the same error */
     bool is_taken;
     bool has_joined;               /* it is an excused branch, and goes straight to where its ways meet */
     const struct ug_guard *guards; /* of a branch, or NULL */
@@ -47,7 +48,7 @@ UG_INLINE void copy_bytes(void *to, const void *from, size_t size)
 }
 
 /* An aligned load cannot fault if any of it is valid, so compilers let one run past the end of an object. */
-UG_APART void load_with_holes(const struct step *step, uint64_t address, size_t size, uint8_t *to)
+UG_APART void load_with_holes(struct step *step, uint64_t address, size_t size, uint8_t *to)
 {
     uint64_t holes = holes_in(step->guest, address, size);
     bool is_partial = ug_memcheck_settings.allows_partial_loads && size >= 4 && !(size & (size - 1)) &&
@@ -58,6 +59,7 @@ UG_APART void load_with_holes(const struct step *step, uint64_t address, size_t 
             to[byte] = is_excused ? UG_UNDEFINED : 0;
     if (holes && !is_excused) {
         report_invalid(step->guest, UG_INVALID_READ, address, size, NULL);
+        step->has_misread = true;
         memset(to, 0, size);
     }
 }
@@ -78,11 +80,11 @@ UG_INLINE bool ug_load_shadow(const struct ug_stepper *stepper, uint64_t address
     return ug_peek_word(&unused, address & -8) && ug_peek_word(&unused, (address + size - 1) & -8);
 }
 
-UG_APART void store_bytewise(struct ug_guest *guest, uint64_t address, size_t size, const uint8_t *from)
+UG_APART void store_bytewise(const struct step *step, uint64_t address, size_t size, const uint8_t *from)
 {
-    uint64_t holes = holes_in(guest, address, size);
-    if (holes)
-        report_invalid(guest, UG_INVALID_WRITE, address, size, NULL);
+    uint64_t holes = holes_in(step->guest, address, size);
+    if (holes && !step->has_misread)
+        report_invalid(step->guest, UG_INVALID_WRITE, address, size, NULL);
     for (size_t byte = 0; byte < size; byte++)
         if (!(holes >> byte & 1))
             ug_shadow(address)[byte] = from[byte] == UG_UNADDRESSABLE ? UG_UNADDRESSABLE - 1 : from[byte];
@@ -106,7 +108,7 @@ UG_INLINE void ug_store_shadow(const struct ug_stepper *stepper, uint64_t addres
     if (ug_likely(is_plain))
         copy_bytes(ug_shadow(address), from, size);
     else
-        store_bytewise(guest, address, size, from);
+        store_bytewise((const struct step *)stepper, address, size, from);
     define_if_shared(address, size);
     for (size_t byte = 0; tracks_origins() && byte < size; byte++)
         if (((const uint8_t *)from)[byte]) {

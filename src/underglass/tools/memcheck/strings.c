@@ -145,18 +145,39 @@ VECTORS static uint64_t mismatch(uint64_t left, uint64_t right, uint64_t limit, 
     return limit;
 }
 
+/* The bits that are undefined in either of two elements, if one that is defined in both tells them apart. */
+static uint32_t doubt_in_unequal(struct ug_guest *guest, uint64_t left, uint64_t right, unsigned width)
+{
+    if (!is_shadowed(left, width) || !is_shadowed(right, width))
+        return 0;
+    uint32_t doubt =
+        element((uint64_t)ug_shadow(left), 0, width) | element((uint64_t)ug_shadow(right), 0, width);
+    bool is_sure = doubt && (element(left, 0, width) ^ element(right, 0, width)) & ~doubt &&
+                   first_unaddressable(guest, left, width) == NOWHERE &&
+                   first_unaddressable(guest, right, width) == NOWHERE;
+    return is_sure ? doubt : 0;
+}
+
 UG_WRAPPER(compare)
 {
     begin(guest, LIMIT(2) ? 3 : 0, IS(BOUNDED) << 2);
     unsigned width = WIDTH;
     uint64_t left = call->arguments[0], right = call->arguments[1], limit = LIMIT(2);
-    uint64_t index = mismatch(left, right, limit, width, !IS(NOT_ENDED)),
-             count = up_to_and_with(index, limit);
+    uint64_t index = mismatch(left, right, limit, width, !IS(NOT_ENDED)), last = index * width;
+    uint32_t doubt = index < limit ? doubt_in_unequal(guest, left + last, right + last, width) : 0;
+    uint64_t count = doubt ? index : up_to_and_with(index, limit);
     decided(guest, left, count, width, 0, right);
     decided(guest, right, count, width, 0, left);
     int32_t a = index < limit ? element(left, index, width) : 0,
             b = index < limit ? element(right, index, width) : 0;
     end(guest, (uint32_t)(width == 1 ? a - b : (a > b) - (a < b)));
+    if (ug_unlikely(doubt > ((a ^ b) & ~doubt))) { /* The result is surely not 0, but its sign is in doubt. */
+        uint64_t undefined = first_nonzero(left + last, width);
+        ((uint64_t *)ug_shadow_registers(guest))[UG_RAX] = 1u << 31;
+        checking(guest)->dirty |= 1 << UG_RAX;
+        checking(guest)->origins[UG_RAX] =
+            origin_at(guest, undefined != NOWHERE ? undefined : first_nonzero(right + last, width));
+    }
 }
 
 VECTORS static void move_data(uint64_t to, uint64_t from, uint64_t size)

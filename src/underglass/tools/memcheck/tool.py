@@ -39,7 +39,7 @@ class Memcheck(Tool):
     helper_events = (
         *Leaks.helper_events,
         *("call_argument", "call_reads", "call_may_write", "call_wrote", "call_return"),
-        *("map", "unmap", "remap", "signal", "signal_return", "fault"),
+        *("map", "unmap", "remap", "signal", "signal_return", "fault", "thread_exit"),
     )
 
     def __init__(self, options: "Sequence[str] | Settings" = (), *, friendly: bool = False) -> None:
