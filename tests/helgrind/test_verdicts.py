@@ -37,9 +37,9 @@ def test_exactly_the_marked_errors_are_reported(source, compile_c, engine, tmp_p
 
 
 def suits_the_oracle(source):
-    """ThreadSanitizer has no lockset algorithm, and does not see into libgomp."""
+    """ThreadSanitizer has no lockset algorithm, does not see into libgomp, and faults the locale."""
     only_races = all(kind == "Race" for kind, _ in marks(source))
-    return only_races and not re.search("lockset-only|-fopenmp", source.read_text())
+    return only_races and not re.search("lockset-only|-fopenmp|<locale>", source.read_text())
 
 
 @pytest.mark.parametrize("source", [*filter(suits_the_oracle, PROGRAMS)], ids=lambda path: path.stem)

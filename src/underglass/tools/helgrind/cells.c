@@ -168,6 +168,14 @@ UG_HELPER(locked)
     }
 }
 
+/* A store may later prove to be a release, so what follows it must be of another epoch. */
+UG_HELPER(published)
+{
+    struct thread *self = thread_of(guest);
+    if (self)
+        tick(guest, self);
+}
+
 /* In a threading library that is built from atomics, where any move may be one. */
 UG_HELPER(ordering)
 {

@@ -21,7 +21,7 @@ from underglass.tools.helgrind.layouts import (
 )
 
 _CHECKED = 1  # the variant
-_RSP = 4
+_RSP, _RBP = 4, 5
 _WRITABLE = 2  # PF_W
 _CHANGES_FRAME = ("call", "indirect call", "return")
 _PLANES_IN_LINE = {False: 3, True: 2}  # by whether it writes
@@ -154,6 +154,8 @@ class Checker:
             for number, (instruction, access) in enumerate(shared, 1):
                 shortcut = number if is_loop and number <= SHORTCUT_SITES and access.size in _SCALARS else 0
                 _attach(instruction, access, role, _operand(instruction, access) in loaded, shortcut)
+                if role == roles.PROGRAM and _may_release(block, instruction, access):
+                    instruction.before("published")
                 if access.reads:
                     loaded.add(_operand(instruction, access))
         elif any(shared):
@@ -162,6 +164,16 @@ class Checker:
             last.run_whole()
         if last.kind in _CHANGES_FRAME:
             last.before(_forget_callers())
+
+
+def _may_release(block: GuestBlock, instruction: GuestInstruction, access: Access) -> bool:
+    is_store = access.writes and not access.reads and access.size in _SCALARS and instruction.kind == "plain"
+    is_local = access.base == _RSP or (access.base == _RBP and access.displacement < 0)
+    if not is_store or is_local or not block.module or not block.module.elf.section(".debug_line"):
+        return False
+    from underglass.tools.helgrind.sources import may_release
+
+    return may_release(block.module, block.link_address + instruction.address - block.address)
 
 
 def _is_whole(instruction: GuestInstruction) -> bool:

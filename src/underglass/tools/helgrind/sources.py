@@ -6,7 +6,14 @@ import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from underglass.dwarf.info import DebugInfo
+from underglass.symbols.symbolizer import Symbolizer
+
+ATOMIC_FILES = re.compile(
+    r"/(bits/atomic_\w+\.h|ext/atomicity\.h|c\+\+/[^/]+/atomic|__atomic/\w+\.h|stdatomic\.h|sync/atomic\.rs)$"
+)
 # By whether the access writes.
 _ATOMIC = {
     False: re.compile(r"(?i)atomic_load|omp\s+atomic(?!.*write)"),
@@ -30,6 +37,18 @@ def shows_atomic(path: str, line: int, writes: bool) -> bool:
             seen.add(name)
             texts += _macros(path).get(name, ())
     return False
+
+
+def may_release(file: Any, link_address: int) -> bool:
+    """Whether a store there looks atomic at a glance. `file` is a `GuestBlock.module` with a line table."""
+    info = _debug_info(file)
+    path, line = info.lines_of([link_address])[0] if info else (None, 0)
+    return bool(path and (ATOMIC_FILES.search(path) or _ATOMIC[True].search(_statement(path, line))))
+
+
+@cache
+def _debug_info(file: Any) -> DebugInfo | None:
+    return Symbolizer(file.elf).info
 
 
 def _statement(path: str, line: int) -> str:

@@ -9,13 +9,18 @@ from underglass.analysis.errors.stacks import Stacks
 from underglass.reports.findings import Stack
 from underglass.tools.helgrind import layouts, roles
 from underglass.tools.helgrind.layouts import Race
-from underglass.tools.helgrind.sources import shows_atomic
+from underglass.tools.helgrind.sources import ATOMIC_FILES, shows_atomic
 
-_ATOMIC_FILES = re.compile(
-    r"/(bits/atomic_\w+\.h|ext/atomicity\.h|c\+\+/[^/]+/atomic|__atomic/\w+\.h|stdatomic\.h|sync/atomic\.rs)$"
-)
 _ATOMIC_FUNCTIONS = re.compile(r"(std::(\w+::)?_*(cxx_)?atomic|core::sync::atomic::)")
 _ATOMIC_TYPES = re.compile(r"(std::(\w+::)?_*atomic|core::sync::atomic::)")
+_CHARACTER_CACHES = re.compile(r"std::ctype<char>::(_M_(widen|narrow)_init|(widen|narrow)\(char[,)])")
+_STANDARD_STREAMS = re.compile(r"_ZSt\dw?c(in|out|err|log)\b")
+_MANIPULATORS = re.compile(r"std::(ios_base::(setf|unsetf|precision)|operator[&|]=\(std::_Ios_Fmtflags)")
+# The parts of libstdc++'s containers and streams that are compiled into it. They have no atomics.
+_PLAIN_FUNCTIONS = re.compile(
+    r"[^(]*std::(__cxx11::basic_string<[^(]*>::|_Rb_tree_|__detail::_List_node_base::"
+    r"|ostream::)[^:(]*\(|[^(]* std::__ostream_insert<"
+)
 ASSUMED_ATOMIC = -1
 
 
@@ -23,6 +28,8 @@ def verdict(process: GuestProcess, stacks: Stacks, race: Race) -> int:
     """One of layouts.IS_..., or ASSUMED_ATOMIC if there is no telling."""
     sides = race.now, race.earlier
     if any(is_internal(stacks, side.stack) for side in sides):
+        return layouts.IS_INTERNAL
+    if _is_cxx_library_state(process, race.address, [stacks.named(side.stack) for side in sides]):
         return layouts.IS_INTERNAL
     scalars = [side for side in sides if side.size <= 8 and not side.does & layouts.AT_ENTRY]
     if len(scalars) < len(sides):
@@ -33,6 +40,8 @@ def verdict(process: GuestProcess, stacks: Stacks, race: Race) -> int:
         return layouts.IS_ATOMIC
     if _is_atomic_variable(process, race.address):
         return layouts.IS_ATOMIC
+    if any(_PLAIN_FUNCTIONS.match(stacks.named(side.stack)[0].function or "") for side in sides):
+        return layouts.IS_RACE
     is_aligned = race.address % race.now.size == 0
     are_moves = all(side.does & layouts.MOVES and not stacks.named(side.stack)[0].line for side in sides)
     return ASSUMED_ATOMIC if is_aligned and are_moves else layouts.IS_RACE
@@ -44,12 +53,22 @@ def is_internal(stacks: Stacks, stack: int) -> bool:
     return all(it and roles.role_at(it.file, address - it.bias) != roles.PROGRAM for it, address in callers)
 
 
+def _is_cxx_library_state(process: GuestProcess, address: int, stacks: list[Stack]) -> bool:
+    """C++ lets threads share a locale and print to the standard streams. libstdc++ locks neither."""
+    if any(_CHARACTER_CACHES.match(each.function or "") for stack in stacks for each in stack[:2]):
+        return True
+    module = process.module_at(address)
+    found = process.symbolizer(module).symbols.at(address - module.bias) if module else None
+    if not found or not _STANDARD_STREAMS.match(found[0].name):
+        return False
+    # A manipulator, such as std::hex, has no such promise.
+    return not any(_MANIPULATORS.search(stack[0].function or "") for stack in stacks)
+
+
 def _is_atomic_code(process: GuestProcess, stack: Stack, writes: bool) -> bool:
     top = stack[0]
     frames = [each for each in stack if each.address == top.address]
-    if any(
-        _ATOMIC_FILES.search(it.path or "") or _ATOMIC_FUNCTIONS.match(it.function or "") for it in frames
-    ):
+    if any(ATOMIC_FILES.search(it.path or "") or _ATOMIC_FUNCTIONS.match(it.function or "") for it in frames):
         return True
     # The line also reads the operands of a store, or writes the result of a load, and those may race.
     if top.path and shows_atomic(top.path, top.line, writes):
