@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from underglass.dwarf.info import DebugInfo
-from underglass.symbols.symbolizer import Symbolizer
+from underglass.analysis.errors.lines import line_at
 
 ATOMIC_FILES = re.compile(
     r"/(bits/atomic_\w+\.h|ext/atomicity\.h|c\+\+/[^/]+/atomic|__atomic/\w+\.h|stdatomic\.h|sync/atomic\.rs)$"
@@ -41,14 +40,8 @@ def shows_atomic(path: str, line: int, writes: bool) -> bool:
 
 def may_release(file: Any, link_address: int) -> bool:
     """Whether a store there looks atomic at a glance. `file` is a `GuestBlock.module` with a line table."""
-    info = _debug_info(file)
-    path, line = info.lines_of([link_address])[0] if info else (None, 0)
+    path, line = line_at(file, link_address)
     return bool(path and (ATOMIC_FILES.search(path) or _ATOMIC[True].search(_statement(path, line))))
-
-
-@cache
-def _debug_info(file: Any) -> DebugInfo | None:
-    return Symbolizer(file.elf).info
 
 
 def _statement(path: str, line: int) -> str:
