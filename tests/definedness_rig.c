@@ -46,7 +46,7 @@ static bool inside(uint64_t offset, size_t size)
     return offset <= MEMORY - size;
 }
 
-static bool ug_load_shadow(const struct ug_guest *guest, uint64_t address, size_t size, void *to)
+static bool ug_load_shadow(const struct ug_stepper *guest, uint64_t address, size_t size, void *to)
 {
     uint64_t offset = address - (uint64_t)rig_memory;
     if (!inside(offset, size))
@@ -55,7 +55,7 @@ static bool ug_load_shadow(const struct ug_guest *guest, uint64_t address, size_
     return memcpy(to, rig_shadow.memory + offset, size);
 }
 
-static void ug_store_shadow(const struct ug_guest *guest, uint64_t address, size_t size, const void *from)
+static void ug_store_shadow(const struct ug_stepper *guest, uint64_t address, size_t size, const void *from)
 {
     uint64_t offset = address - (uint64_t)rig_memory;
     if (inside(offset, size)) {
@@ -64,12 +64,12 @@ static void ug_store_shadow(const struct ug_guest *guest, uint64_t address, size
     }
 }
 
-static void ug_report_condition(const struct ug_guest *guest)
+static void ug_report_condition(const struct ug_stepper *guest)
 {
     rig_log.conditions++;
 }
 
-static void ug_report_address(const struct ug_guest *guest, size_t size)
+static void ug_report_address(const struct ug_stepper *guest, size_t size)
 {
     rig_log.addresses++;
 }
@@ -227,7 +227,7 @@ static bool propagate(const void *program)
     memcpy(shadow, rig_shadow.registers, REGISTERS);
     rig_log.dirty = dirty_mask();
     load(&rig_values);
-    ug_propagate(&(struct ug_guest){shadow, &rig_log.dirty, general, rflags, (uint64_t)rig_memory,
+    ug_propagate(&(struct ug_stepper){shadow, &rig_log.dirty, general, rflags, (uint64_t)rig_memory,
                                     (uint64_t)rig_memory},
                  program);
     restore(own_area);
