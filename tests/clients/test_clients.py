@@ -82,7 +82,17 @@ def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, comp
         "import little\n" + "".join(f"def test_{it}(): little.{it}()\n" for it in names)
     )
     checker = ["valgrind", "--show-leak-kinds=definite", "--errors-for-leak-kinds=definite", "--log-file=log"]
-    tests = [sys.executable, "-m", "pytest", "-v", "--valgrind", "--valgrind-log=log", "test_it.py"]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-o",
+        "addopts=",
+        "-v",
+        "--valgrind",
+        "--valgrind-log=log",
+        "test_it.py",
+    ]
     output = run(
         *checker,
         *tests,
@@ -222,7 +232,7 @@ def test_each_mpi_rank_reports_its_own_errors(compile_c, shims, need, cli, tmp_p
     assert finished.returncode == 0, finished.stderr
     assert sorted(path.name for path in folder.iterdir()) == ["rank.0.json", "rank.1.json"]
     assert re.findall(r"== (\w.*)", finished.stderr) == ["Invalid write of size 1"], finished.stderr
-    assert re.search(r"Invalid write of size 1.*rank 1", cli("report", folder).stdout, re.DOTALL)
+    assert re.search(r"Invalid write of size 1.*in 1 of 2 ranks: 1", cli("report", folder).stdout, re.DOTALL)
 
 
 def test_what_another_process_writes_to_shared_memory_is_defined(compile_c, engine):

@@ -12,7 +12,7 @@ PROGRAMS = sorted(HERE.glob("programs/*.c*"))
 TOOLS = {
     "none": ["valgrind", "--tool=none"],
     "greedy": ["run", "--tool", HERE / "greedy_tool.py"],
-    "memcheck": ["valgrind", "--tool=memcheck"],
+    "memcheck": ["valgrind", "--tool=memcheck", "--leak-check=full"],
     "cachegrind": ["valgrind", "--tool=cachegrind", "--cache-sim=yes"],
 }
 
@@ -42,7 +42,7 @@ def test_a_program_behaves_as_it_does_alone(path, compile_c, cli, warm):
         run = cli(*words, "-q", "--trace-children=yes", "--", program, env=warm)
         assert (tool, run.returncode, run.stdout) == (tool, alone.returncode, alone.stdout), run.stderr
         if tool == "memcheck" and not directive(source, "unchecked"):
-            assert not re.search("Invalid|ninitialised|unaddressable", run.stderr)
+            assert not re.search("Invalid|ninitialised|unaddressable| lost in", run.stderr)
 
 
 GO = """package main

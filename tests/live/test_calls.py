@@ -62,7 +62,7 @@ def test_arguments_and_results_have_their_declared_types(server):
 
 
 def test_a_call_may_wait_for_a_lock_of_a_held_thread(server):
-    assert server.process.call("take_lock") == 5
+    assert server.process.call("take_lock", thread=server.pid) == 5  # the other thread has the lock
 
 
 @pytest.mark.parametrize("running", [False, True])

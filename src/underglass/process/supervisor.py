@@ -141,7 +141,9 @@ class Supervisor:
         running = [task for task in space.tasks if not (task.stopped or task.exiting or task.in_vfork)]
         for task in running:
             try:
-                task.interrupt()
+                # One that has stopped would keep the request, and stop again before it had taken a step.
+                if not task.has_unread_stop():
+                    task.interrupt()
             except ProcessLookupError:
                 continue  # its end is about to be reported
         self.tasks.wait_until_stopped(running)

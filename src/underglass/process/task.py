@@ -9,6 +9,8 @@ from underglass.linux.signals import Signal
 from underglass.x86 import registers
 from underglass.x86.registers import Registers
 
+_WALL = 0x4000_0000  # threads as well as processes
+
 
 class Task:
     """One thread. Its registers and signal mask can be used only while it is stopped."""
@@ -78,6 +80,12 @@ class Task:
     def interrupt(self) -> None:
         self.interrupted = True
         ptrace.request(ptrace.INTERRUPT, self.tid)
+
+    def has_unread_stop(self) -> bool:
+        try:
+            return bool(os.waitid(os.P_PID, self.tid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT | _WALL))
+        except ChildProcessError:
+            return False
 
     def restart(self, how: int) -> None:
         """`how` is ptrace's CONT, SYSCALL, LISTEN or DETACH."""

@@ -27,6 +27,7 @@ static void go_on(struct ug_guest *guest)
     if (ending.done < LAST_CALLS && ug_poke(ending.sp - 8, &exit_function, 8) == 8) {
         guest->registers[UG_RSP] = ending.sp - 8;
         ug_on_heap_write(guest, ending.sp - 8 - RED_ZONE, 8 + RED_ZONE);
+        guest->registers[UG_RDI] = 0; /* the bytes of stacks to keep */
         ug_jump(guest, ug_leak_state.last_calls[ending.done++], 0);
         return;
     }

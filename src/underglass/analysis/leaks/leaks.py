@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from underglass.analysis.leaks.checks import Check
     from underglass.symbols.module import ModuleFile
 
-_LAST_CALLS = (("libstdc++.", "_ZN9__gnu_cxx9__freeresEv"), ("libc.", "__libc_freeres"))
+# A static program lacks __libc_freeres, but has the part of it that frees the stacks of ended threads.
+_LAST_CALLS = (
+    ("libstdc++.", "_ZN9__gnu_cxx9__freeresEv"),
+    ("libc.", "__libc_freeres", "__nptl_free_stacks"),
+)
 _CHANGES = (None, "added", "changed", "new")  # as DO_LEAK_CHECK numbers them
 
 
@@ -86,9 +90,9 @@ class Leaks:
         core, state = process.report.log.options, self._state(process)
         wanted = core.run_cxx_freeres, core.run_libc_freeres
         for module in process.modules if self._is_heard(process) else ():
-            for index, (library, name) in enumerate(_LAST_CALLS):
+            for index, (library, *names) in enumerate(_LAST_CALLS):
                 may_have = wanted[index] and (module.name.startswith(library) or _is_static(module.file))
-                if may_have and (symbol := module.file.symbol(name)):
+                if may_have and (symbol := next(filter(None, map(module.file.symbol, names)), None)):
                     state.last_calls[index] = module.bias + symbol.link_address
             if module.name.startswith("libc.") or (module.is_main and _is_static(module.file)):
                 state.library_start, state.library_end = module.start, module.end
