@@ -86,8 +86,6 @@ def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, comp
         sys.executable,
         "-m",
         "pytest",
-        "-o",
-        "addopts=",
         "-v",
         "--valgrind",
         "--valgrind-log=log",
@@ -97,7 +95,7 @@ def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, comp
         *checker,
         *tests,
         cwd=tmp_path,
-        env={**with_shims, "PYTHONMALLOC": "malloc", "PYTHONPATH": str(plugin)},
+        env={**with_shims, "PYTHONMALLOC": "malloc", "PYTEST_ADDOPTS": "", "PYTHONPATH": str(plugin)},
     ).stdout
     verdicts = dict(re.findall(r"::test_(\w+) ([A-Z]+)", output))
     assert verdicts == {"sound": "PASSED", "leak": "FAILED", "overrun": "FAILED"}, output
