@@ -228,7 +228,7 @@ static bool propagate(const void *program)
     rig_log.dirty = dirty_mask();
     load(&rig_values);
     ug_propagate(&(struct ug_stepper){shadow, &rig_log.dirty, general, rflags, (uint64_t)rig_memory,
-                                    (uint64_t)rig_memory},
+                                      (uint64_t)rig_memory},
                  program);
     restore(own_area);
     memcpy(rig_shadow.registers, shadow, REGISTERS);
