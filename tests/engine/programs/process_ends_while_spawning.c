@@ -1,5 +1,6 @@
 // A process exits, executes or is killed while its threads start children. No child is left hanging.
 // build: -O1 -pthread
+// unchecked: exits while a thread is running, whose storage is then possibly lost
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
