@@ -17,7 +17,7 @@ USES = {
     "scope -- cat /etc/passwd": "/etc/passwd",
     "memcheck ls": "no errors",
     "helgrind ls": "no errors",
-    "massif ls": "peak",
+    "massif ls": "Peak",
     "cachegrind ls": "D1",
     "callgrind --callgrind-out-file=profile ls": "main",
     "report profile -o page.html": "",

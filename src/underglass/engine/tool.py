@@ -65,7 +65,10 @@ class Tool:
         """Attach probes. The result may serve any process that loads the block's module, at any address."""
 
     def start(self, process: "GuestProcess", parent: "GuestProcess | None") -> None:
-        """Before a program's first instruction; or in the child of a fork, which has `parent`'s memory."""
+        """Before a program's first instruction; or in the child of a fork, which has `parent`'s memory.
+
+        The parent may have finished already, so keep what children inherit past `finish`.
+        """
 
     def on_module(self, process: "GuestProcess", module: "Module") -> None:
         """A program or library is mapped, and has not been relocated."""

@@ -3,6 +3,7 @@
 import os
 from functools import cached_property
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from underglass import Tool
 from underglass.analysis.heap.heap import Heap
@@ -46,7 +47,8 @@ class Memcheck(Tool):
         self._settings = options if isinstance(options, Settings) else Settings().given(self.name, options)
         self._heap = Heap(self._settings, friendly)
         self._leaks = Leaks(self._heap, self._settings)
-        self._labels: dict[GuestProcess, Labels] = {}
+        # A child may start after its parent has finished.
+        self._labels: WeakKeyDictionary[GuestProcess, Labels] = WeakKeyDictionary()
         self._heap.errors.kinds |= dict.fromkeys(range(layouts.FAULT + 1), self._finding)
 
     @property
@@ -112,7 +114,6 @@ class Memcheck(Tool):
     def finish(self, process: "GuestProcess") -> None:
         self._leaks.finish(process)
         self._heap.finish(process)
-        del self._labels[process]
         if process.status is not None:
             process.report.error_summary()
 
