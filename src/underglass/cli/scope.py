@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
     if given.pid:
         signal.pthread_sigmask(signal.SIG_BLOCK, signals.ENDING_SIGNALS)
     # Python may have added LC_CTYPE to os.environ, but not to the block that it was started with.
-    subject = given.pid or Command(given.command, proc.read(os.getpid(), "environ").split(b"\0")[:-1])
+    subject = given.pid or Command(given.command, proc.environment(os.getpid()))
     scope = Scope(subject, Options(given.via, given.output, given.period, detail))
     signals.pass_on(scope.mechanism, attached=bool(given.pid))
     try:

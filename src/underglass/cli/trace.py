@@ -146,8 +146,7 @@ def main(arguments: list[str]) -> int:
     options, style, output = _options(given), _style(given), _Output(given.all("o"))
     if pids:
         signal.pthread_sigmask(signal.SIG_BLOCK, signals.ENDING_SIGNALS)
-    # Python may have added LC_CTYPE to os.environ, but not to the block that it was started with.
-    environment = proc.read(os.getpid(), "environ").split(b"\0")[:-1]
+    environment = proc.environment(os.getpid())
     tracer = Tracer(pids or [Command(given.command, environment)], options, style)
     signals.pass_on(tracer, attached=bool(pids))
     try:

@@ -25,8 +25,7 @@ _READY = b"\0"
 def become(path: str, command: Sequence[str], tool: Tool, report: Report, keeps_output: bool) -> NoReturn:
     """With `keeps_output`, what the tool prints goes to the program's standard output."""
     session, target = Session(tool, _show_failure), os.getpid()
-    # Python may have added LC_CTYPE to os.environ, but not to the block that it was started with.
-    entries = (entry.partition(b"=") for entry in proc.read(target, "environ").split(b"\0"))
+    entries = (entry.partition(b"=") for entry in proc.environment(target))
     environment = {name: value for name, _, value in entries if name}
     from_controller, to_program = os.pipe()
     from_program, to_controller = os.pipe()

@@ -33,6 +33,11 @@ def read(pid: int, name: str) -> bytes:
         return file.readall()
 
 
+def environment(pid: int) -> list[bytes]:
+    """Each NAME=VALUE that the process started with, so without the LC_CTYPE that Python may add."""
+    return read(pid, "environ").split(b"\0")[:-1]
+
+
 def mappings(pid: int) -> list[Mapping]:
     return parse_mappings(read(pid, "maps"))
 

@@ -79,6 +79,11 @@ class Found(NamedTuple):
     heads: set[int]
 
 
+def branch_opcode(code: bytes) -> int:
+    """The byte before a conditional branch's distance. That of a Jcc has its condition in the low 4 bits."""
+    return code[-5 if len(code) >= 6 and code[-6] == 0x0F else -2]
+
+
 def _classify(instruction: Instruction) -> int:
     if instruction.is_string_instruction:
         return _STRING

@@ -6,6 +6,7 @@ from underglass.x86.accesses import Access
 from underglass.x86.codegen.assembler import int32
 from underglass.x86.codegen.registers import R10, R11, RBP, RSP
 from underglass.x86.translate import sequences
+from underglass.x86.translate.discovery import branch_opcode
 from underglass.x86.translate.sequences import SCRATCH
 
 _ADD_FS_BASE = sequences.load_field(R10, "fs_base") + bytes.fromhex("4f8d1c13")  # lea r11, [r11 + r10]
@@ -36,8 +37,7 @@ def address_of(access: Access) -> bytes:
 
 def taken(original: bytes) -> bytes:
     """1 if the conditional branch will be taken, else 0."""
-    is_near = len(original) >= 6 and original[-6] == 0x0F
-    opcode = original[-5 if is_near else -2]
+    opcode = branch_opcode(original)
     clear, set = bytes.fromhex("41bb00000000"), bytes.fromhex("41bb01000000")  # mov r11d, ...
     if opcode < 0xE0:
         return clear + bytes((0x41, 0x0F, 0x90 | opcode & 15, 0xC3))  # setcc r11b

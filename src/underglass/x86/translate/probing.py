@@ -258,5 +258,5 @@ def _special_shape(code: bytes, special: Special) -> Shape:
     """The bytes of these vary from place to place, so they are not looked up as they are."""
     kind, _, at = special
     if kind == kinds.BRANCH:
-        return _BRANCHES[code[-5 if len(code) >= 6 and code[-6] == 0x0F else -2] & 15]
+        return _BRANCHES[kinds.branch_opcode(code) & 15]
     return _SHAPES.get(kind) or shape_of(code[:at] + bytes(4) + code[at + 4 :] if at else code)

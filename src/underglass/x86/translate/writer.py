@@ -296,8 +296,7 @@ class Writer:
         self.place(address + len(original), PLACE_LINEAR)
 
     def _branch(self, address: int, original: bytes, special: Special) -> None:
-        is_near = len(original) >= 6 and original[-6] == 0x0F
-        self.jump(original[-5 if is_near else -2] & 15, special[1])
+        self.jump(kinds.branch_opcode(original) & 15, special[1])
 
     def _counted(self, address: int, original: bytes, special: Special) -> None:
         self.jump_if_short_form(original[:-1], special[1])
