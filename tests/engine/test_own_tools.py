@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -217,3 +218,9 @@ def test_the_taint_tracker(cli, compile_c, tmp_path):
         "tainted bytes decide where this jump goes",
     ]
     assert done.stderr.endswith("in dispatch < main\n")
+
+
+def test_the_options_for_helpers_outlast_the_source_tree():
+    options = (files("underglass") / "engine" / "image_options").read_text()
+    assert "-ffreestanding" in options
+    assert "/" not in options

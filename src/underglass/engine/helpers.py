@@ -77,6 +77,7 @@ def _compile(path: str, compiler: str, flags: Sequence[str]) -> tuple[Image, lis
     with tempfile.TemporaryDirectory() as folder:
         linked, rule = os.path.join(folder, "image"), os.path.join(folder, "rule")
         command = [*shlex.split(compiler), "-O2", "-Wall", f"@{_installed('engine/image_options')}"]
+        command += ["-include", _installed("runtime/hidden.h")]
         command += [f"-iquote{os.path.dirname(_installed(each))}" for each in _HEADERS]
         command += [*flags, "-MMD", "-MF", rule, "-MT", "image", path, "-o", linked, "-T", script]
         command += ["-Wl,--whole-archive", library, "-Wl,--no-whole-archive"]

@@ -66,9 +66,16 @@ if host_machine.cpu_family() == 'x86_64'
     'dependencies': [engine_headers],
     'link_whole': engine_runtime,
   }
+  # These are installed, so they may name nothing in the source tree. helpers.py includes the installed header.
+  lasting_options = []
+  foreach option : engine_image['c_args']
+    if not option.startswith('-include')
+      lasting_options += option
+    endif
+  endforeach
   custom_target(
     output: 'image_options',
-    command: [python, '-S', '-c', 'import sys; print(*sys.argv[1:])', engine_image['c_args'], image_link_args],
+    command: [python, '-S', '-c', 'import sys; print(*sys.argv[1:])', lasting_options, image_link_args],
     capture: true,
     kwargs: for_helpers,
   )
