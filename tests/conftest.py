@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(sys.executable).parent
-SHARE_TRANSLATIONS = {"cachegrind", "callgrind", "clients", "heap", "helgrind", "memcheck", "report"}
+SHARE_TRANSLATIONS = {"cachegrind", "callgrind", "clients", "docs", "heap", "helgrind", "memcheck", "report"}
 
 
 def pytest_addoption(parser):
