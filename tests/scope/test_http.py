@@ -95,7 +95,7 @@ def test_conversation(case):
         listener = Listener(Link(Source(lines, Detail(), 0, b"", ""), 1, 3, '"a":1', True), "http")
         for is_read, data in transfers:
             for start in range(0, len(data), size):
-                listener.feed(1, is_read, len(data[start : start + size]), data[start : start + size])
+                listener.feed(1, is_read, data[start : start + size])
         listener.close(2)
         events = [json.loads(line)["body"] for line in lines.take().splitlines()]
         fields = "http_target", "http_status_code", "http_response_content_length"

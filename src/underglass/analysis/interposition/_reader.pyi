@@ -1,11 +1,8 @@
 def take(
-    ring: memoryview,
-    messages: list[tuple[int, int, int, int, int, int, bytes]],
-    until: int,
-    now: int,
-    period: float,
-    /,
+    ring: memoryview, entries: bytearray, data: bytearray, until: int, now: int, period: float, /
 ) -> tuple[int, bool]:
     """Append the messages up to the tick `until`, which is `now`. Gives the new tail, and any damage."""
 
+def sort(entries: bytearray, /) -> None: ...
+def unpack(entries: bytearray, data: bytearray, /) -> list[tuple[int, int, int, int, int, int, bytes]]: ...
 def ticks() -> int: ...

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from underglass.analysis.interposition.hooks import MECHANISMS, Hooks, Via
+from underglass.analysis.interposition.inbox import Batch as Batch
 from underglass.analysis.interposition.inbox import Inbox
 from underglass.analysis.interposition.inbox import Message as Message
 from underglass.errors import InputError
 from underglass.process.starting import Command as Command
 
-_SHORTEST_NAP, _LONGEST_NAP = 0.01, 0.02  # seconds; large batches cost less for each message
-_BUSY = 5000  # a batch with this many messages is followed by the next at once
+_SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.02  # seconds
+# In messages. A larger batch costs less for each, but keeps whatever shares our core waiting for longer.
+_GOOD_BATCH = 500
+_BUSY = 5000  # a batch with this many is followed by the next at once
 
 
 class Mechanism(Protocol):
@@ -37,7 +40,7 @@ class Mechanism(Protocol):
     def is_over(self) -> bool:
         """Whether nothing more will be sent."""
 
-    def serve(self, messages: list[Message]) -> None:
+    def serve(self, messages: Batch) -> None:
         """Do the mechanism's own part for a batch."""
 
     def nap(self, seconds: float) -> None:
@@ -60,7 +63,7 @@ class Interposer:
 
             self.mechanism = Tracing(subject, hooks, via, self._inbox)
 
-    def batches(self) -> Iterator[list[Message]]:
+    def batches(self) -> Iterator[Batch]:
         """Until the last process ends or is detached. One comes at least 50 times a second, if only empty.
 
         A thread waits when its ring is full, and in ug_catch_up until the next batch is asked for.
@@ -71,7 +74,7 @@ class Interposer:
             with self._inbox.batch() as messages:
                 self.mechanism.serve(messages)
                 yield messages
-            nap = _SHORTEST_NAP if messages else min(2 * nap, _LONGEST_NAP)
+            nap = max(min(nap * _GOOD_BATCH / (len(messages) + 1), 2 * nap, _LONGEST_NAP), _SHORTEST_NAP)
             if len(messages) < _BUSY and not is_over:
                 self.mechanism.nap(nap)
 

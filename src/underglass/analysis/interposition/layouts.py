@@ -36,6 +36,19 @@ class MessageHead(SharedStruct):
     length: u64
 
 
+class Entry(SharedStruct):
+    """A message in a Batch."""
+
+    time: i64
+    kind: u32
+    pid: u32
+    tid: u32
+    size: u32
+    first: i64
+    second: i64
+    start: u64  # of its data
+
+
 class StackTables(SharedStruct):
     """A struct ug_unwind_directory follows."""
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from underglass.analysis.interposition import layouts
 from underglass.analysis.interposition.hooks import Hooks
-from underglass.analysis.interposition.inbox import Inbox, Message
+from underglass.analysis.interposition.inbox import Batch, Inbox
 from underglass.analysis.interposition.layouts import POOL_SLOT_SIZE, Pool, StackTables
 from underglass.errors import InputError, ProcessError, warn
 from underglass.linux import _native, proc
@@ -130,7 +130,7 @@ class Preloading:
         self._running = running
         return bool(running or claimed)  # one that has just ended may have started another
 
-    def serve(self, messages: list[Message]) -> None:
+    def serve(self, messages: Batch) -> None:
         for _, kind, pid, _, base, offset, _ in messages if self._stacks else ():
             if kind == layouts.MESSAGE_MODULES:
                 for ring in [ring for ring in self._inbox.rings if ring.address == offset]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from underglass.analysis.interposition.hooks import Hooks, Via
-from underglass.analysis.interposition.inbox import Inbox, Message
+from underglass.analysis.interposition.inbox import Batch, Inbox
 from underglass.analysis.interposition.target import Installation, InterposedTarget
 from underglass.patch.live import Library
 from underglass.process.starting import Command
@@ -44,7 +44,7 @@ class Tracing:
             raise self._supervisor.failure
         return self._supervisor.finished.is_set()
 
-    def serve(self, messages: list[Message]) -> None:
+    def serve(self, messages: Batch) -> None:
         for ring in [ring for ring in self._inbox.rings.copy() if ring.retired and ring.is_empty]:
             self._spent_reentries += ring.header.reentries
             self._inbox.rings.remove(ring)

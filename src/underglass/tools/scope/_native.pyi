@@ -3,8 +3,6 @@ from typing import TypeVar
 
 from httptools import HttpRequestParser, HttpResponseParser
 
-from underglass.tools.scope.http2 import Http2
-
 _Process = TypeVar("_Process")
 
 class Lines:
@@ -24,7 +22,7 @@ class Emitter:
     def emit(self, nanoseconds: int, channel: int, sourcetype: str, source: str, members: str, /) -> None: ...
 
 class Descriptor:
-    listen: Callable[[int, bool, int, bytes], None]  # if it is set: the time, is_read, the size and any data
+    tap: Tap
     channel: int
     opened: int
     users: int  # how many numbers stand for it
@@ -35,20 +33,22 @@ class Descriptor:
 
 class File(Descriptor):
     path: bytes
-    def __init__(self, source: Emitter, time: int, facts: bytes, path: bytes, operation: str, /) -> None: ...
-    def close(self, time: int, /) -> None: ...
 
 def release(descriptors: dict[int, Descriptor], number: int, time: int, /) -> None:
-    """Take any such number out. A descriptor's `close` is called when its last has gone."""
+    """Take any such number out. A subclass's `close` is called when its last has gone."""
 
 def dispatch(
-    messages: list[tuple[int, int, int, int, int, int, bytes]],
+    entries: bytearray,
+    data: bytearray,
     processes: dict[int, _Process],
     handlers: dict[int, Callable[[_Process, int, int, int, int, bytes], None]],
-    otherwise: Callable[[int, int, int, int, int, int, bytes], None],
+    otherwise: Callable[[int, int, int, int, int, bytes], None],
     /,
 ) -> None:
-    """Transfers and closes need no handler: they go to the process's `descriptors`."""
+    """Opens, transfers and closes need no handler, but the process's `descriptors`, `source` and `path`.
+
+    `otherwise` gets the time, kind, pid, numbers and data of the messages that are not scope's own.
+    """
 
 class Connection:
     """An Exchange calls the methods of its subclass, Link."""
@@ -56,7 +56,18 @@ class Connection:
     has_http: bool
     def __init__(self, source: Emitter, channel: int, members: str, is_detailed: bool, /) -> None: ...
 
+class Tap:
+    """Without a sink, it calls `begin(is_read, data)`; if that fails, `recover(time, is_read, data, error)`.
+
+    Each gives the bytes that are yet to be passed. With `pads`, zeros stand in for bytes that were not seen.
+    """
+
+    sink: Callable[[int, bool, bytes], None]
+    def __init__(self, link: Connection, pads: bool, /) -> None: ...
+    def feed(self, time: int, is_read: bool, data: bytes, /) -> None: ...
+
 class Exchange:
+    reason: bytes
     method: bytes | None  # None until the request is seen, which may be after its response
     status: int
     ended: int
@@ -79,13 +90,15 @@ class Exchange:
 class Side:
     parser: HttpRequestParser | HttpResponseParser
     exchange: Exchange | None  # whose body is passing
+    last_exchange: Exchange
+    last_headers: list[tuple[bytes, bytes]]
     def on_message_complete(self) -> None: ...
 
 class Pipeline:
-    """A subclass sets the parsers, and has feed_by_heads and recover."""
+    """A subclass sets the parsers, and has feed_by_heads. An OverflowError is a head that does not end."""
 
     requests: Side
     responses: Side
     time: int
     def __init__(self, link: Connection, scheme: str, is_server: bool, /) -> None: ...
-    def feed(self, time: int, is_read: bool, data: bytes, /) -> Http2 | None: ...
+    def feed(self, time: int, is_read: bool, data: bytes, /) -> None: ...

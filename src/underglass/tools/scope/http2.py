@@ -1,5 +1,7 @@
 """HTTP/2 (RFC 9113), through hyperframe and hpack."""
 
+from typing import NoReturn
+
 from hpack import Decoder, HPACKError
 from hyperframe.exceptions import HyperframeError
 from hyperframe.frame import (
@@ -33,12 +35,16 @@ class _Side:
 
 
 class Http2:
-    def __init__(self, link: Link, scheme: str, is_server: bool) -> None:
+    def __init__(self, link: Link, scheme: str, is_server: bool, upgraded: Exchange | None = None) -> None:
+        """The request that has upgraded the connection is answered on stream 1 (RFC 7540, 3.2)."""
         self._link = link
         self._scheme = scheme
         self._is_server = is_server
         self._sides = _Side(_PREFACE), _Side(b"")
         self._streams: dict[int, Exchange] = {}
+        if upgraded:
+            upgraded.status, upgraded.ended, upgraded.reason = 0, 0, b""
+            self._streams[1] = upgraded
 
     def feed(self, time: int, is_read: bool, data: bytes) -> None:
         is_response = is_read != self._is_server
@@ -49,16 +55,16 @@ class Http2:
                 raise NotHttp
             side.preface, data = side.preface[common:], data[common:]
         side.buffer += data
-        try:
-            while len(side.buffer) >= _FRAME_HEADER_SIZE:
-                frame, size = Frame.parse_frame_header(memoryview(side.buffer[:_FRAME_HEADER_SIZE]))
-                if len(side.buffer) < (end := _FRAME_HEADER_SIZE + size):
-                    break
-                frame.parse_body(memoryview(side.buffer[_FRAME_HEADER_SIZE:end]))
-                del side.buffer[:end]
-                self._take(time, is_response, frame)
-        except (HyperframeError, HPACKError):
-            raise NotHttp from None
+        while len(side.buffer) >= _FRAME_HEADER_SIZE:
+            frame, size = Frame.parse_frame_header(memoryview(side.buffer[:_FRAME_HEADER_SIZE]))
+            if len(side.buffer) < (end := _FRAME_HEADER_SIZE + size):
+                break
+            frame.parse_body(memoryview(side.buffer[_FRAME_HEADER_SIZE:end]))
+            del side.buffer[:end]
+            self._take(time, is_response, frame)
+
+    def recover(self, is_read: bool, data: bytes, error: Exception) -> NoReturn:
+        raise NotHttp if isinstance(error, HyperframeError | HPACKError) else error
 
     def _take(self, time: int, is_response: bool, frame: Frame) -> None:
         side = self._sides[is_response]

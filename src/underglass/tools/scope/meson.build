@@ -16,8 +16,9 @@ if host_machine.cpu_family() == 'x86_64'
   endforeach
   python.extension_module(
     '_native',
-    ['native/descriptors.c', 'native/exchanges.c', 'native/http1.c', 'native/lines.c', 'native/module.c'],
-    scope_layouts,
+    ['native/descriptors.c', 'native/dispatch.c', 'native/exchanges.c', 'native/http1.c', 'native/lines.c'],
+    ['native/module.c', 'native/taps.c', interposition_layouts, scope_layouts],
+    dependencies: [runtime_headers, interposing],
     install: true,
     subdir: 'underglass/tools/scope',
   )

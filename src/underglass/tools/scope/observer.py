@@ -3,7 +3,7 @@
 import socket
 from time import time_ns
 
-from underglass.analysis.interposition.interposer import Message
+from underglass.analysis.interposition.interposer import Batch
 from underglass.analysis.interposition.layouts import MESSAGE_ENDED, MESSAGE_STARTED
 from underglass.tools.scope._native import Lines, dispatch
 from underglass.tools.scope.events import Detail, Source, members
@@ -18,12 +18,10 @@ class Observer:
         self._processes: dict[int, Process] = {}
         self.lines = Lines()
 
-    def take(self, messages: list[Message]) -> None:
-        dispatch(messages, self._processes, HANDLERS, self._start_or_end)
+    def take(self, messages: Batch) -> None:
+        dispatch(messages.entries, messages.data, self._processes, HANDLERS, self._start_or_end)
 
-    def _start_or_end(
-        self, time: int, kind: int, pid: int, tid: int, first: int, second: int, data: bytes
-    ) -> None:
+    def _start_or_end(self, time: int, kind: int, pid: int, first: int, second: int, data: bytes) -> None:
         if kind == MESSAGE_STARTED:
             self._start(time, pid, first, second, data)
         elif kind == MESSAGE_ENDED and pid in self._processes:

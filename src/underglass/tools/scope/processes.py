@@ -10,11 +10,10 @@ from underglass.tools.scope import layouts
 from underglass.tools.scope._native import Descriptor, File, release
 from underglass.tools.scope.dns import Question
 from underglass.tools.scope.events import Source, members, text
-from underglass.tools.scope.layouts import Address, FileFacts, SocketFacts
+from underglass.tools.scope.layouts import Address, SocketFacts
 from underglass.tools.scope.metrics import Meter
 from underglass.tools.scope.sockets import Socket, host_and_port
 
-_FACTS = FileFacts.SIZE
 _STREAMS = {1: "stdout", 2: "stderr"}
 
 
@@ -43,23 +42,13 @@ class Process:
             data = members(signal=next((it.name for it in signal.Signals if it == -status), str(-status)))
         self.source.emit(time, 0, "proc", "proc.end", data)
 
-    def _path(self, directory: int, path: bytes) -> bytes:
+    def path(self, directory: int, path: bytes) -> bytes:
         base = self.descriptors.get(directory)
         return os.path.join(base.path, path) if isinstance(base, File) else path
-
-    def opened(self, time: int, thread: int, number: int, directory: int, data: bytes) -> None:
-        path = data[_FACTS:] if directory < 0 else self._path(directory, data[_FACTS:])
-        if number in self.descriptors:
-            release(self.descriptors, number, time)
-        self.descriptors[number] = File(self.source, time, data[:_FACTS], path, "open")
 
     def closed_range(self, time: int, thread: int, first: int, last: int, data: bytes) -> None:
         for number in [each for each in self.descriptors if first <= each <= last]:
             release(self.descriptors, number, time)
-
-    def found_file(self, time: int, thread: int, number: int, _: int, data: bytes) -> None:
-        if number not in self.descriptors:
-            self.descriptors[number] = File(self.source, time, data[:_FACTS], data[_FACTS:], "inherit")
 
     def socket(self, time: int, thread: int, number: int, origin: int, data: bytes) -> None:
         if origin != layouts.ORIGIN_FOUND or number not in self.descriptors:
@@ -80,14 +69,14 @@ class Process:
         self.source.emit(time, 0, "fs", "fs.error", data)
 
     def open_failed(self, time: int, thread: int, directory: int, error: int, path: bytes) -> None:
-        self._failed(time, "open", self._path(directory, path), error)
+        self._failed(time, "open", self.path(directory, path), error)
 
     def stat_failed(self, time: int, thread: int, directory: int, error: int, path: bytes) -> None:
-        self._failed(time, "stat", self._path(directory, path), error)
+        self._failed(time, "stat", self.path(directory, path), error)
 
     def deleted(self, time: int, thread: int, directory: int, _: int, path: bytes) -> None:
         self.source.emit(
-            time, 0, "fs", "fs.delete", members(file=text(self._path(directory, path)), op="unlink")
+            time, 0, "fs", "fs.delete", members(file=text(self.path(directory, path)), op="unlink")
         )
 
     def connect_failed(self, time: int, thread: int, number: int, error: int, data: bytes) -> None:
@@ -130,9 +119,7 @@ class Process:
 
 
 HANDLERS: dict[int, Callable[[Process, int, int, int, int, bytes], None]] = {
-    layouts.SCOPE_OPENED: Process.opened,
     layouts.SCOPE_CLOSED_RANGE: Process.closed_range,
-    layouts.SCOPE_FOUND_FILE: Process.found_file,
     layouts.SCOPE_SOCKET: Process.socket,
     layouts.SCOPE_DUPLICATED: Process.duplicated,
     layouts.SCOPE_OPEN_FAILED: Process.open_failed,

@@ -44,16 +44,18 @@ class Socket(Descriptor):
         self._members = f'"net_transport":"{family}.{kind}",{ends}'
         self.gauge = f"net.{kind.lower()}" if family == "IP" and kind in ("TCP", "UDP") else "net.other"
         self.link = Link(source, self.channel, number, self._members, origin == ORIGIN_CONNECTED)
-        self._listener = Listener(self.link, "http") if kind == "TCP" else Packets(source, self.channel)
+        self._listener = (
+            Listener(self.link, "http") if kind == "TCP" else Packets(source, self.channel, self.link)
+        )
         self._secure: Listener | None = None
-        self.listen = self._listener.feed
+        self.tap = self._listener
         self._origin = ',"net_accepted":true' * (origin == ORIGIN_ACCEPTED)
         source.counts["net.open"] += 1
         source.emit(time, self.channel, "net", "net.open", self._members + self._origin)
 
     def decrypted(self, time: int, is_read: bool, data: bytes) -> None:
         self._secure = self._secure or Listener(self.link, "https")
-        self._secure.feed(time, is_read, len(data), data)
+        self._secure.feed(time, is_read, data)
 
     def close(self, time: int) -> None:
         for listener in filter(None, (self._listener, self._secure)):

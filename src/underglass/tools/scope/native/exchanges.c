@@ -91,7 +91,8 @@ bool ug_request(Exchange *exchange, long long time, PyObject *method, PyObject *
 bool ug_add_body(Exchange *exchange, bool is_response, PyObject *data)
 {
     *(is_response ? &exchange->response_size : &exchange->request_size) += PyBytes_GET_SIZE(data);
-    return !((Connection *)exchange->link)->is_detailed ||
+    const Connection *link = (Connection *)exchange->link;
+    return !link->is_detailed || link->is_blind ||
            drop(PyObject_CallMethod(exchange->link, "keep_body", "OiO", exchange, is_response, data));
 }
 
@@ -166,9 +167,13 @@ static PyObject *respond(Exchange *exchange, PyObject *Py_UNUSED(nothing))
 }
 
 static PyMemberDef members[] = {
-    MEMBER(Exchange, method, T_OBJECT),  MEMBER(Exchange, headers, T_OBJECT),
-    MEMBER(Exchange, bodies, T_OBJECT),  MEMBER(Exchange, status, T_LONGLONG),
-    MEMBER(Exchange, ended, T_LONGLONG), {0},
+    MEMBER(Exchange, reason, T_OBJECT),
+    MEMBER(Exchange, method, T_OBJECT),
+    MEMBER(Exchange, headers, T_OBJECT),
+    MEMBER(Exchange, bodies, T_OBJECT),
+    MEMBER(Exchange, status, T_LONGLONG),
+    MEMBER(Exchange, ended, T_LONGLONG),
+    {0},
 };
 static PyMethodDef methods[] = {
     METHOD("request", request, METH_VARARGS),

@@ -11,9 +11,10 @@ typedef struct {
     char is_server, may_be_bodiless;
 } Pipeline;
 
-/* `words` is the target or the reason so far. `exchange` is the one whose body is passing. */
+/* `words` is the target or the reason so far. `exchange` is the one whose body is passing.
+ * `last_headers` and `last_exchange` are those of the latest head. */
 typedef struct {
-    OBJECTS(*pipeline, *parser, *words, *headers, *exchange);
+    OBJECTS(*pipeline, *parser, *words, *headers, *exchange, *last_headers, *last_exchange);
     long long head_size;
     char is_response;
 } Side;
@@ -50,13 +51,20 @@ static PyObject *on_words(Side *side, PyObject *part)
 
 static PyObject *on_header(Side *side, PyObject *const *pair, Py_ssize_t count)
 {
-    bool is_wanted = !side->is_response || ((Connection *)((Pipeline *)side->pipeline)->link)->is_detailed;
-    if (!is_wanted || count != 2 || side->exchange) /* then it is a trailer */
+    if (count != 2 || side->exchange) /* then it is a trailer */
         Py_RETURN_NONE;
     PyObject *header = PyTuple_Pack(2, pair[0], pair[1]);
     bool is_done = header && !PyList_Append(side->headers, header);
     Py_XDECREF(header);
     return none_if(is_done);
+}
+
+/* A parser that finds None here passes over the headers, which is far quicker. */
+static PyObject *header_taker(Side *side, void *Py_UNUSED(closure))
+{
+    static PyMethodDef method = METHOD("on_header", on_header, METH_FASTCALL);
+    bool is_wanted = !side->is_response || ((Connection *)((Pipeline *)side->pipeline)->link)->is_detailed;
+    return is_wanted ? PyCFunction_New(&method, &side->base) : Py_NewRef(Py_None);
 }
 
 /* One thread may have read the response before another has told of writing the request. */
@@ -96,11 +104,15 @@ static bool begin_response(Side *side, Pipeline *pipeline)
 
 static PyObject *on_headers_complete(Side *side, PyObject *Py_UNUSED(nothing))
 {
-    if (!(side->is_response ? begin_response : begin_request)(side, (Pipeline *)side->pipeline))
+    /* A body is passing already where Http1 has made up a head for it. */
+    if (!side->exchange &&
+        !(side->is_response ? begin_response : begin_request)(side, (Pipeline *)side->pipeline))
         return NULL;
     side->head_size = 0;
     Py_CLEAR(side->words);
-    Py_SETREF(side->headers, PyList_New(0));
+    Py_XSETREF(side->last_exchange, Py_XNewRef(side->exchange));
+    Py_XSETREF(side->last_headers, side->headers);
+    side->headers = PyList_New(0);
     return none_if(side->headers);
 }
 
@@ -126,18 +138,24 @@ static PyObject *on_message_complete(Side *side, PyObject *Py_UNUSED(nothing))
 }
 
 static PyMemberDef side_members[] = {
-    MEMBER(Side, parser, T_OBJECT_EX), MEMBER(Side, exchange, T_OBJECT), {0}};
+    MEMBER(Side, parser, T_OBJECT_EX),
+    MEMBER(Side, exchange, T_OBJECT),
+    MEMBER(Side, last_headers, T_OBJECT_EX),
+    MEMBER(Side, last_exchange, T_OBJECT_EX),
+    {0},
+};
+static PyGetSetDef side_getters[] = {{"on_header", (getter)header_taker, NULL, NULL, NULL}, {0}};
 static PyMethodDef side_methods[] = {
     METHOD("on_url", on_words, METH_O),
     METHOD("on_status", on_words, METH_O),
-    METHOD("on_header", on_header, METH_FASTCALL),
     METHOD("on_headers_complete", on_headers_complete, METH_NOARGS),
     METHOD("on_body", on_body, METH_O),
     METHOD("on_message_complete", on_message_complete, METH_NOARGS),
     {0},
 };
 
-PyTypeObject ug_side_type = TYPE(Side, .tp_members = side_members, .tp_methods = side_methods);
+PyTypeObject ug_side_type =
+    TYPE(Side, .tp_members = side_members, .tp_getset = side_getters, .tp_methods = side_methods);
 
 static PyObject *new_side(Pipeline *pipeline, bool is_response)
 {
@@ -172,22 +190,12 @@ static PyObject *feed(Pipeline *pipeline, PyObject *const *arguments, Py_ssize_t
     Side *side = (Side *)(is_response ? pipeline->responses : pipeline->requests);
     pipeline->time = PyLong_AsLongLong(arguments[TIME]);
     side->head_size += PyBytes_GET_SIZE(arguments[DATA]);
-    if (drop(is_response && pipeline->may_be_bodiless
-                 ? PyObject_CallMethod(&pipeline->base, "feed_by_heads", "O", arguments[DATA])
-                 : PyObject_CallMethodOneArg(side->parser, ug_names.feed_data, arguments[DATA]))) {
-        if (side->head_size <= LARGEST_HEAD)
-            Py_RETURN_NONE;
-        PyErr_SetNone(PyExc_OverflowError);
-    }
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    PyObject *result =
-        PyObject_CallMethod(&pipeline->base, "recover", "OOO", arguments[IS_READ], arguments[DATA], error);
-    Py_DECREF(type);
-    Py_DECREF(error);
-    Py_XDECREF(traceback);
-    return result;
+    if (!drop(is_response && pipeline->may_be_bodiless
+                  ? PyObject_CallMethod(&pipeline->base, "feed_by_heads", "O", arguments[DATA])
+                  : PyObject_CallMethodOneArg(side->parser, ug_names.feed_data, arguments[DATA])))
+        return NULL;
+    return side->head_size <= LARGEST_HEAD ? Py_NewRef(Py_None)
+                                           : PyErr_Format(PyExc_OverflowError, "a head does not end");
 }
 
 static PyMemberDef members[] = {

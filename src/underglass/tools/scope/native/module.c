@@ -38,10 +38,11 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_nativ
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    PyTypeObject *types[] = {&ug_lines_type,      &ug_emitter_type,  &ug_descriptor_type, &ug_file_type,
-                             &ug_connection_type, &ug_exchange_type, &ug_side_type,       &ug_pipeline_type};
-    bool has_names = INTERN(close) && INTERN(descriptors) && INTERN(feed_data) && INTERN(get_http_version) &&
-                     INTERN(get_method) && INTERN(get_status_code);
+    PyTypeObject *types[] = {&ug_lines_type, &ug_emitter_type,    &ug_descriptor_type,
+                             &ug_file_type,  &ug_connection_type, &ug_exchange_type,
+                             &ug_side_type,  &ug_pipeline_type,   &ug_tap_type};
+    bool has_names = INTERN(descriptors) && INTERN(feed_data) && INTERN(get_http_version) &&
+                     INTERN(get_method) && INTERN(get_status_code) && INTERN(source);
     PyObject *module = has_names ? PyModule_Create(&definition) : NULL;
     for (size_t index = 0; module && index < Py_ARRAY_LENGTH(types); index++)
         if (PyModule_AddType(module, types[index]) < 0)

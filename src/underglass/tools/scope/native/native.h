@@ -6,8 +6,10 @@
 #include <stdbool.h>
 #include <structmember.h>
 
+#include "scope_layouts.h"
+
 /* Each type starts with its references, so that one set of functions serves the garbage collector. */
-#define MOST_OBJECTS 6
+#define MOST_OBJECTS 7
 #define OBJECTS(...)                                                                                         \
     PyObject base;                                                                                           \
     union {                                                                                                  \
@@ -48,7 +50,7 @@ static inline bool drop(PyObject *result)
 #pragma GCC visibility push(hidden)
 
 extern struct ug_names {
-    PyObject *close, *descriptors, *feed_data, *get_http_version, *get_method, *get_status_code;
+    PyObject *descriptors, *feed_data, *get_http_version, *get_method, *get_status_code, *source;
 } ug_names;
 
 typedef struct {
@@ -65,7 +67,7 @@ typedef struct {
 /* Each of these gives false with an exception set. */
 bool ug_grow(Lines *lines, size_t size);
 bool ug_put_number(Lines *lines, long long number, int decimals); /* in units of the last decimal */
-bool ug_put_piece(Lines *lines, PyObject *piece);
+bool ug_put_piece(Lines *lines, PyObject *piece); /* bytes become a string; a str is JSON already */
 bool ug_begin_event(Emitter *source, long long time, long long channel, const char *type, const char *name);
 
 static inline bool ug_put(Lines *lines, const char *text, size_t size)
@@ -85,7 +87,27 @@ typedef struct {
     OBJECTS(*source, *members);
     long long channel;
     char has_http, is_detailed;
+    char is_blind; /* zeros are passing, in place of bytes that were not seen */
 } Connection;
+
+typedef struct {
+    OBJECTS(*link, *sink);
+    char pads;
+} Tap;
+
+/* With no data, `size` bytes have passed unseen. */
+bool ug_feed(Tap *tap, long long time, bool is_read, long long size, const char *data);
+
+typedef struct {
+    OBJECTS(*source, *tap, *path);
+    long long channel, opened, users, reads, bytes_read, writes, bytes_written;
+    char has_ended;
+    struct ug_file_facts facts;
+} Descriptor, File;
+
+PyObject *ug_open_file(Emitter *source, long long time, const void *facts, PyObject *path,
+                       const char *operation);
+bool ug_close(Descriptor *descriptor, long long time);
 
 typedef struct {
     OBJECTS(*link, *method, *members, *reason, *headers, *bodies);
@@ -103,6 +125,6 @@ PyObject *ug_dispatch(PyObject *module, PyObject *parameters);
 PyObject *ug_release(PyObject *module, PyObject *parameters);
 
 extern PyTypeObject ug_lines_type, ug_emitter_type, ug_descriptor_type, ug_file_type, ug_connection_type,
-    ug_exchange_type, ug_side_type, ug_pipeline_type;
+    ug_exchange_type, ug_side_type, ug_pipeline_type, ug_tap_type;
 
 #pragma GCC visibility pop
