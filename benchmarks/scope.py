@@ -6,6 +6,7 @@ python benchmarks/scope.py [--seconds 5] [--runs 3] [--via patch] [--folder DIR]
 import argparse
 import os
 import re
+import resource
 import signal
 import socket
 import statistics
@@ -31,11 +32,16 @@ class Run(NamedTuple):
     rate: float  # requests a second
     worker: float  # microseconds of processor time for a request
     controller: float
+    client: float
 
 
 def processor_time(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def children_time() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def count(path: Path, word: bytes) -> int:
@@ -60,8 +66,10 @@ def measure(root: Path, via: str | None, seconds: int) -> Run:
             pids = int(worker), server.pid
             before = list(map(processor_time, pids))
             load = ["wrk", "-t1", "-c32", f"-d{seconds}s", f"http://127.0.0.1:{port}/page.html"]
+            client = children_time()
             report = subprocess.run(load, capture_output=True, text=True, check=True).stdout
             used = [processor_time(pid) - start for pid, start in zip(pids, before, strict=True)]
+            used.append(children_time() - client)
         finally:
             server.send_signal(signal.SIGQUIT)
             server.wait()
@@ -85,10 +93,10 @@ def main() -> None:
             with tempfile.TemporaryDirectory(dir=options.folder) as root:
                 results.append(measure(Path(root), via, options.seconds))
     medians = {via: Run(*map(statistics.median, zip(*each, strict=True))) for via, each in runs.items()}
-    print("| | requests a second | loss | nginx's CPU for each | underglass's |\n|---|---|---|---|---|")
-    for via, (rate, worker, controller) in medians.items():
+    print("| | requests a second | loss | nginx's CPU for each | underglass's | wrk's |\n|---|---|---|---|---|---|")
+    for via, (rate, *times) in medians.items():
         loss = 1 - rate / medians[None].rate
-        print(f"| {via or 'alone'} | {rate:,.0f} | {loss:.1%} | {worker:.1f} µs | {controller:.1f} µs |")
+        print(f"| {via or 'alone'} | {rate:,.0f} | {loss:.1%} |", *(f"{each:.1f} µs |" for each in times))
 
 
 if __name__ == "__main__":
