@@ -28,12 +28,11 @@ static void blame(const struct ug_heap_block *block, uint64_t start)
 
 void ug_on_heap_allocate(struct ug_guest *guest, const struct ug_heap_block *block)
 {
-    (void)guest;
     if (block->family >= UG_FAMILY_CUSTOM)
         guard(block);
     if (tracks_origins())
         blame(block, block->address);
-    set_shadow(block->address, block->size, block->is_zeroed ? 0 : UG_UNDEFINED);
+    set_shadow(block->address, block->size, block->is_zeroed || is_called_by_mpi(guest) ? 0 : UG_UNDEFINED);
 }
 
 void ug_on_heap_release(struct ug_guest *guest, const struct ug_heap_block *block)

@@ -11,8 +11,8 @@ from underglass import Access, GuestBlock, GuestInstruction, Probe, Tool
 from underglass.analysis.definedness.facts import FRAME_POINTER, STACK_POINTER, Facts, facts_of
 from underglass.tools.memcheck import probes
 from underglass.tools.memcheck.layouts import FAST, GUARDING, RED_ZONE
+from underglass.tools.memcheck.mpi import RemoteWrites
 from underglass.tools.memcheck.probes import Runs
-from underglass.tools.memcheck.sharing import RemoteWrites
 from underglass.tools.memcheck.strings import StringFunctions
 
 _OWN_FRAME = (STACK_POINTER, FRAME_POINTER)

@@ -46,7 +46,7 @@ ABOUT_UNDEFINED = (  # the first of their values is an origin
     CHECK_UNDEFINED,
 )
 
-IS_WINDOW = 8  # in the tag of an MPI function, beside the index of an argument
+MOST_MPI_RANGES = 128
 
 # The tag of a replaced string function. The low byte is the size of a character.
 STRING_WIDTH = 0xFF
@@ -93,6 +93,11 @@ class MemcheckSettings(SharedStruct):
     answers_python: u64  # when it asks which allocator to use
     least_below_sp: u64  # accesses at these distances are not reported
     most_below_sp: u64
+
+
+class MpiCode(SharedStruct):
+    count: u64
+    edges: Annotated[list[int], c_uint64 * (2 * MOST_MPI_RANGES)]  # the start and the end of each range
 
 
 class Run(SharedStruct):

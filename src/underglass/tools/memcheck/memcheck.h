@@ -95,6 +95,9 @@ uint64_t first_out_of_reach(struct ug_guest *guest, uint64_t address, uint64_t s
 uint64_t ug_ignore_range(struct ug_guest *guest, uint64_t address, uint64_t size, uint64_t is_ignored);
 extern uint32_t ignored_lock;
 
+/* mpi.c. At the entry of a function. */
+bool is_called_by_mpi(struct ug_guest *guest);
+
 /* requests.c */
 void serve(struct ug_guest *guest, uint64_t number, uint64_t words);
 

@@ -13,6 +13,7 @@ if host_machine.cpu_family() == 'x86_64'
         'blocks.c',
         'events.c',
         'fast.c',
+        'mpi.c',
         'origins.c',
         'registers.c',
         'repeats.c',

@@ -49,16 +49,3 @@ bool is_shared(uint64_t address)
             return true;
     return false;
 }
-
-/* For the functions of sharing.py, which then run. The size of a datatype is MPI's secret, so a buffer is
- * taken to reach to the end of its heap block. */
-UG_WRAPPER(filled_from_afar)
-{
-    unsigned index = call->tag & ~UG_IS_WINDOW;
-    uint64_t buffer = call->arguments[index];
-    struct ug_heap_block block;
-    if (call->tag & UG_IS_WINDOW)
-        set_addressable(buffer, call->arguments[index + 1], 0);
-    else if (ug_heap_find(buffer, &block) && buffer - block.address < block.size)
-        set_addressable(buffer, block.address + block.size - buffer, 0);
-}

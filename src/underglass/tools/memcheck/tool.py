@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from underglass import Tool
 from underglass.analysis.heap.heap import Heap
 from underglass.analysis.leaks.leaks import Leaks
-from underglass.tools.memcheck import layouts
+from underglass.tools.memcheck import layouts, mpi
 from underglass.tools.memcheck._image import IMAGE
 from underglass.tools.memcheck.labels import Labels
 from underglass.tools.memcheck.layouts import Checking, MemcheckSettings
@@ -47,6 +47,7 @@ class Memcheck(Tool):
         self._settings = options if isinstance(options, Settings) else Settings().given(self.name, options)
         self._heap = Heap(self._settings, friendly)
         self._leaks = Leaks(self._heap, self._settings)
+        self._has_seen_mpi = False
         # A child may start after its parent has finished.
         self._labels: WeakKeyDictionary[GuestProcess, Labels] = WeakKeyDictionary()
         self._heap.errors.kinds |= dict.fromkeys(range(layouts.FAULT + 1), self._finding)
@@ -91,6 +92,9 @@ class Memcheck(Tool):
 
     def on_module(self, process: "GuestProcess", module: "GuestModule") -> None:
         self._heap.on_module(process, module)
+        self._has_seen_mpi |= mpi.is_mpis(module)
+        if self._has_seen_mpi:
+            mpi.mark_code(process)
 
     def on_message(self, thread: "GuestThread", first: int, second: int, third: int) -> int:
         if first == layouts.MESSAGE_NAME_BLOCK:
