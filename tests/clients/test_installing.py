@@ -1,69 +1,74 @@
-"""Each form of the package installs outside the checkout, and runs every tool for a user with no home."""
+"""Each form of the package installs outside the checkout, and runs every tool for a user with no home.
+
+What is committed is installed, for each version of Python that is on PATH, and dependencies are fetched.
+"""
 
 import os
-import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+import every_tool
 import pytest
+from manual import PAGES, ROOT, examples
 
-ROOT = Path(__file__).parents[2]
-NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
-# A command, and something that it must print.
-USES = {
-    "trace -e malloc ls": "malloc(",
-    "scope -- cat /etc/passwd": "/etc/passwd",
-    "memcheck ls": "no errors",
-    "helgrind ls": "no errors",
-    "massif ls": "Peak",
-    "cachegrind ls": "D1",
-    "callgrind --callgrind-out-file=profile ls": "main",
-    "report profile -o page.html": "",
-    "inspect /bin/ls": "malloc",
-    "doctor": "the engine runs",
-}
+USER = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+
+pytestmark = pytest.mark.slow
 
 
 def run(*command, **options):
     finished = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert finished.returncode == 0, finished.stderr
+    assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout + finished.stderr
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
-def test_every_tool_runs_from_a_fresh_install(form, need):
-    """It installs what is committed, and fetches the dependencies."""
-    need("git")
-    with tempfile.TemporaryDirectory(suffix=" föö") as name:
-        folder = Path(name)
-        folder.chmod(0o755)
-        # Unlike ours, the system's Python can be read by any user.
-        run(
-            shutil.which("python3", path="/usr/bin") if os.geteuid() == 0 else sys.executable,
-            "-m",
-            "venv",
-            folder / "v",
-        )
-        scripts, package, environment = folder / "v/bin", f"git+{ROOT.as_uri()}", dict(os.environ)
-        if form != "git":
-            run(scripts / "pip", "install", "build")
-            run(scripts / "python", "-m", "build", f"--{form}", "-o", folder / "dist", ROOT)
-            [package] = (folder / "dist").iterdir()
-        if form == "wheel":
-            environment["CC"] = "false"
-        run(scripts / "pip", "install", package, env=environment)
-        assert list(folder.glob("v/lib/*/site-packages/underglass/py.typed"))
+@pytest.fixture(params=["3.11", "3.12", "3.13"])
+def python(request):
+    """One that the user can run."""
+    for folder in os.get_exec_path():
+        path = Path(folder, f"python{request.param}")
+        if (
+            subprocess.run(
+                ["sh", "-c", '"$0" -c "import ensurepip"', path], capture_output=True, **USER
+            ).returncode
+            == 0
+        ):
+            return path
+    return pytest.skip(f"python{request.param} is not installed")
 
-        (folder / "home").mkdir(0o555)
-        (work := folder / "work").mkdir()
-        work.chmod(0o777)
-        user = NOBODY if os.geteuid() == 0 else {}
-        bare = {"HOME": str(folder / "home"), "PATH": "/usr/bin:/bin"}
-        for command, expected in USES.items():
-            assert expected in run(scripts / "underglass", *command.split(), cwd=work, env=bare, **user), (
-                command
-            )
-        assert "<script" in (work / "page.html").read_text()
+
+@pytest.fixture
+def folder():
+    with tempfile.TemporaryDirectory(suffix=" föö") as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
+
+
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+def test_every_tool_runs_from_a_fresh_install(form, python, folder, need):
+    run(python, "-m", "venv", folder / "v")
+    pip, package = folder / "v/bin/pip", f"git+{ROOT.as_uri()}"
+    if form != "git":
+        run(need("git"), "clone", ROOT, folder / "clone")
+        run(python, "-m", "venv", folder / "builder")
+        run(folder / "builder/bin/pip", "install", "build")
+        run(
+            folder / "builder/bin/python", "-m", "build", f"--{form}", "-o", folder / "dist", folder / "clone"
+        )
+        run("rm", "-r", folder / "clone", folder / "builder")
+        [package] = (folder / "dist").iterdir()
+    run(pip, "install", package, env={**os.environ, "PATH": "/absent"} if form == "wheel" else None)
+    assert list(folder.glob("v/lib/*/site-packages/underglass/py.typed"))
+
+    (folder / "home").mkdir(0o555)
+    (work := folder / "work").mkdir()
+    work.chmod(0o777)
+    every_tool.prepare(work)
+    every_tool.use_all(pip.parent, work, {"HOME": folder / "home"}, **USER)
+
+
+def test_the_readmes_first_command_sets_up_and_traces(folder, need):
+    run(need("git"), "clone", ROOT, folder)
+    command = next(each.text for each in examples(PAGES[0]) if "pip install" in each.text)
+    assert "+++ exited (status 0) +++" in run("sh", "-c", command, cwd=folder)

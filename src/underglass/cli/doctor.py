@@ -18,6 +18,7 @@ from underglass.symbols.debug_files import DEBUG_DIRECTORIES, find_debug_files
 
 FINE, NOTE, FAULT = "ok", "note", "FAULT"
 Verdict = tuple[str, str]
+_TRIAL = ("/bin/sh", "-c", "")  # on every machine, whatever PATH is
 
 
 def _setting(name: str) -> str:
@@ -30,7 +31,7 @@ def _setting(name: str) -> str:
 
 
 def _starting() -> Verdict:
-    with ug.launch(["true"], stdout=subprocess.DEVNULL) as process:
+    with ug.launch(_TRIAL, stdout=subprocess.DEVNULL) as process:
         process.wait()
     return FINE, "programs can be started under ptrace"
 
@@ -50,7 +51,7 @@ class _NeedsShadow(ug.Tool):
 
 
 def _engine() -> Verdict:
-    ug.run(["true"])
+    ug.run(_TRIAL)
     return FINE, "the engine runs"
 
 
@@ -62,7 +63,7 @@ def _address_space() -> Verdict:
         )
     if _setting("vm.overcommit_memory") == "2":
         return FAULT, "overcommit is off, so memcheck cannot reserve its shadow; set vm.overcommit_memory=0"
-    ug.run(["true"], _NeedsShadow())
+    ug.run(_TRIAL, _NeedsShadow())
     return FINE, "shadow memory can be reserved"
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -21,6 +22,7 @@ from underglass.runtime.layouts import PAGE_SIZE, Thread
 from underglass.symbols.module import ModuleFile, ModuleFinder
 
 _PRELOAD, _POOL = b"LD_PRELOAD=", b"UNDERGLASS_POOL="
+_SEPARATORS = frozenset(" :")
 _SWEEP_INTERVAL = 0.02  # seconds
 _LONGEST_BIRTH = 2  # seconds; a fork that failed is counted as a birth too
 
@@ -46,11 +48,20 @@ class Preloading:
         self._spent_reentries = 0
         self._hear_of_stop: Callable[[int], None] = lambda number: None
         self.status: int | None = None
-        self.pid = self._start(command, hooks.library or "")
+        self.pid = self._start(command, self._name_for_linker(hooks.library or ""))
+
+    def _name_for_linker(self, library: str) -> str:
+        """LD_PRELOAD splits at a space or a colon, so a folder that has one goes by a descriptor of ours."""
+        folder, name = os.path.split(library)
+        if _SEPARATORS & set(name):
+            raise InputError(f"{library}: LD_PRELOAD cannot hold a space or a colon; rename the file")
+        if _SEPARATORS.isdisjoint(folder):
+            return library
+        descriptor = os.open(folder, os.O_PATH)
+        weakref.finalize(self, os.close, descriptor)
+        return f"/proc/{os.getpid()}/fd/{descriptor}/{name}"
 
     def _start(self, command: Command, library: str) -> int:
-        if {" ", ":"} & set(library):
-            raise InputError(f"{library}: LD_PRELOAD cannot hold a space or a colon; move it, or use patch")
         given = starting.environment_block(os.environ) if command.environment is None else command.environment
         others = [each.removeprefix(_PRELOAD) for each in given if each.startswith(_PRELOAD)]
         environment = [
