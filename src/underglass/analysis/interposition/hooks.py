@@ -1,5 +1,6 @@
 """What a tool puts into a program."""
 
+from collections.abc import Callable
 from itertools import takewhile
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -7,6 +8,7 @@ from underglass.runtime.image import Image as Image
 
 if TYPE_CHECKING:
     from underglass.analysis.calls.stacks import Stacks
+    from underglass.analysis.interposition.target import InterposedTarget
 
 Via = Literal["preload", "got", "patch"]
 MECHANISMS: tuple[Via, ...] = ("preload", "got", "patch")
@@ -28,6 +30,7 @@ class Hooks(NamedTuple):
     stacks: "Stacks | None" = None  # for ug_stack; it names the frames too
     setting: int = 0  # for the hooks, which find it in each struct ug_thread
     reports: bool = True  # False for a library that is not built from hooks
+    target: "Callable[..., InterposedTarget] | None" = None  # makes a tool's own, for got and patch
 
     @property
     def functions(self) -> list[str]:

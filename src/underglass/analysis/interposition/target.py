@@ -1,7 +1,7 @@
 """Puts hooks into a process that is under ptrace, at its GOT slots or in its code."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 from underglass.analysis.interposition.hooks import ENTRY_PREFIX, Hooks, Via
@@ -58,13 +58,18 @@ class InterposedTarget(LiveTarget):
             self.memory.write_word(self.runtime.address("ug_stack_tables"), self.store(tables))
         for module in modules:
             try:
-                (self._hook_slots if self._installation.via == "got" else self._hook_code)(module)
+                self.hook(module)
             except UnderglassError as error:
                 warn(f"{module.name} is not hooked: {error}")
 
-    def _hook_slots(self, module: Module) -> None:
+    def hook(self, module: Module) -> None:
+        """A tool's own target may choose otherwise."""
+        how = self.hook_slots if self._installation.via == "got" else self.hook_code
+        how(module, self._hooks.functions)
+
+    def hook_slots(self, module: Module, functions: Iterable[str]) -> None:
         """The original is whatever the slot holds at the call, so binding may come before or after."""
-        wanted = set(self._hooks.functions)
+        wanted = set(functions)
         names = {slot.link_address: slot.name for slot in module.file.slots if slot.name in wanted}
         uses = [use for use in slot_uses(module.file.elf, names) if use.kind != "load"]
         hooks = {}
@@ -76,11 +81,12 @@ class InterposedTarget(LiveTarget):
         if hooks:
             self.patchers[module].hook_slots(uses, hooks)
 
-    def _hook_code(self, module: Module) -> None:
+    def hook_code(self, module: Module, functions: Iterable[str]) -> dict[int, int]:
+        """Gives, by the link address of each function that is hooked, a way to call it past its hook."""
         if calls := self._hooks.system_calls:
             hook_system_calls(self, module, sites(self.library, module.file), calls)
-        hooked: set[int] = set()
-        for name in self._hooks.functions:
+        hooked: dict[int, int] = {}
+        for name in functions:
             symbol = module.file.symbol(name)
             # What a library keeps to itself may have the name by chance.
             if not symbol or (symbol.binding == elf.STB_LOCAL and not module.is_main):
@@ -90,10 +96,12 @@ class InterposedTarget(LiveTarget):
             elif symbol.type == elf.STT_FUNC:
                 self._installation.found.add(name)
                 if symbol.link_address not in hooked:  # of aliases, the first serves for all
-                    hooked.add(symbol.link_address)
-                    self._divert(name, module, module.bias + symbol.link_address)
+                    hooked[symbol.link_address] = self._divert(
+                        name, module, module.bias + symbol.link_address
+                    )
+        return hooked
 
-    def _divert(self, name: str, module: Module, address: int) -> None:
+    def _divert(self, name: str, module: Module, address: int) -> int:
         patcher, point = self.patchers[module], Point(address, When.ARRIVAL)
         try:
             stub = self.reserve_code(len(trampoline.jump_with_original(0, 0, is_slot=False)), module)
@@ -101,10 +109,11 @@ class InterposedTarget(LiveTarget):
             changes = patcher.prepare({point: (*patcher.hooks_at(point), hook)})
         except UnderglassError as error:
             warn(f"{name} is not hooked: {error}")
-            return
+            return address
         original = changes[0].bypass(address)
         self.write_code(stub, trampoline.jump_with_original(self._entry(name), original, is_slot=False))
         patcher.commit(changes)
+        return original
 
     def _entry(self, name: str) -> int:
         return self.runtime.address(ENTRY_PREFIX + name)

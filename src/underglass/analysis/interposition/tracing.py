@@ -18,7 +18,7 @@ class Tracing:
         self._inbox = inbox
         self._bell = threading.Event()
         self._installation = Installation(hooks, via, inbox, self._bell.set, Library(), set())
-        make_target = partial(InterposedTarget, self._installation)
+        make_target = partial(hooks.target or InterposedTarget, self._installation)
         self._supervisor = Supervisor(subject, make_target, follow=True, changed=self._bell.set)
         self._spent_reentries = 0
         self.pid = self._supervisor.pid
