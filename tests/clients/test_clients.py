@@ -71,9 +71,7 @@ PyMODINIT_FUNC PyInit_little(void) { return PyModule_Create(&module); }
 
 
 def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, compile_c):
-    plugin = (
-        Path(__file__).parents[2] / "build/peers"
-    )  # .ci/run puts it there, as it needs Valgrind's headers
+    plugin = Path(__file__).parents[2] / "build/peers"  # .ci/run builds it, with Valgrind's headers
     if not (plugin / "pytest_valgrind").exists():
         need("pytest-valgrind")
     compile_c(EXTENSION, f"-g -I{sysconfig.get_path('include')}", "little.so")
@@ -81,7 +79,7 @@ def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, comp
     (tmp_path / "test_it.py").write_text(
         "import little\n" + "".join(f"def test_{it}(): little.{it}()\n" for it in names)
     )
-    checker = ["valgrind", "--show-leak-kinds=definite", "--errors-for-leak-kinds=definite", "--log-file=log"]
+    checker = ["valgrind", "--show-leak-kinds=definite", "--log-file=log"]
     tests = [
         sys.executable,
         "-m",
@@ -95,10 +93,20 @@ def test_pytest_valgrind_blames_the_right_tests(with_shims, need, tmp_path, comp
         *checker,
         *tests,
         cwd=tmp_path,
-        env={**with_shims, "PYTHONMALLOC": "malloc", "PYTEST_ADDOPTS": "", "PYTHONPATH": str(plugin)},
+        env={**with_shims, "PYTEST_ADDOPTS": "", "PYTHONPATH": str(plugin)},
     ).stdout
     verdicts = dict(re.findall(r"::test_(\w+) ([A-Z]+)", output))
     assert verdicts == {"sound": "PASSED", "leak": "FAILED", "overrun": "FAILED"}, output
+
+
+def test_a_clean_python_has_no_findings_and_a_forgotten_object_is_lost(cli, compile_c, tmp_path):
+    compile_c(EXTENSION, f"-g -I{sysconfig.get_path('include')}", "little.so")
+    clean, leaking = (
+        cli("memcheck", "-q", sys.executable, "-Sc", script).stderr
+        for script in ("import json, ssl", "import little; little.leak()")
+    )
+    assert clean == ""
+    assert re.findall(r"\d+ bytes in \d+ blocks are \w+", leaking) == ["42 bytes in 1 blocks are definitely"]
 
 
 @pytest.fixture

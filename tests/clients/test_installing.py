@@ -66,6 +66,8 @@ def test_every_tool_runs_from_a_fresh_install(form, python, folder, need):
     work.chmod(0o777)
     every_tool.prepare(work)
     every_tool.use_all(pip.parent, work, {"HOME": folder / "home"}, **USER)
+    checked = run(pip.with_name("underglass"), "memcheck", python, "-c", "import json, ssl")
+    assert "memcheck: no errors" in checked
 
 
 def test_the_readmes_first_command_sets_up_and_traces(folder, need):

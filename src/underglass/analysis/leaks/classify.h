@@ -117,6 +117,24 @@ static inline bool ug_scan_starts_object(const struct ug_scan *scan, uint64_t ad
     return ug_scan_is_in(scan, function, UG_REGION_CODE);
 }
 
+/* An object of CPython's has a type, whose own type is `type` or derives from it. Only `type` is its own. */
+static inline bool ug_scan_is_python_object(uint64_t address)
+{
+    enum { TYPE = 8, FLAGS = 168, IS_METATYPE = 1u << 31 }; /* ob_type, tp_flags, Py_TPFLAGS_TYPE_SUBCLASS */
+    uint64_t type = ug_scan_word_or_zero(address + TYPE);
+    uint64_t metatype = type ? ug_scan_word_or_zero(type + TYPE) : 0;
+    uint64_t root = metatype ? ug_scan_word_or_zero(metatype + TYPE) : 0;
+    return root && ug_scan_word_or_zero(root + TYPE) == root &&
+           ug_scan_word_or_zero(metatype + FLAGS) & IS_METATYPE;
+}
+
+/* From 3.12 on, CPython frees no object whose count of references has these bits, by design (PEP 683). */
+static inline bool ug_scan_is_immortal(const struct ug_scan_block *block)
+{
+    return block->size >= 16 && (uint32_t)ug_scan_word_or_zero(block->address) >> 30 == 3 &&
+           ug_scan_is_python_object(block->address);
+}
+
 static inline bool ug_scan_fits(const struct ug_scan *scan, unsigned heuristic,
                                 const struct ug_scan_block *block, uint64_t offset)
 {
@@ -129,6 +147,8 @@ static inline bool ug_scan_fits(const struct ug_scan *scan, unsigned heuristic,
         return offset == 8 && ug_scan_word_or_zero(start) == rest;
     case UG_BY_ARRAY: /* the number of elements (Itanium C++ ABI, 2.7) */
         return offset == 8 && (word = ug_scan_word_or_zero(start)) && rest % word == 0;
+    case UG_BY_PYTHON: /* after the collector's links, and perhaps two words for its attributes */
+        return (offset == 16 || offset == 32) && rest >= 16 && ug_scan_is_python_object(start + offset);
     }
     return offset % 8 == 0 && ug_scan_starts_object(scan, start + offset) &&
            ug_scan_starts_object(scan, start);
@@ -137,7 +157,7 @@ static inline bool ug_scan_fits(const struct ug_scan *scan, unsigned heuristic,
 static inline unsigned ug_scan_heuristic(const struct ug_scan *scan, const struct ug_scan_block *block,
                                          uint64_t offset)
 {
-    for (unsigned heuristic = UG_BY_STRING; heuristic <= UG_BY_BASE; heuristic++)
+    for (unsigned heuristic = UG_BY_STRING; heuristic <= UG_BY_PYTHON; heuristic++)
         if (scan->heuristics >> heuristic & 1 && ug_scan_fits(scan, heuristic, block, offset))
             return heuristic;
     return UG_BY_NOTHING;
@@ -248,6 +268,13 @@ static inline void ug_scan_finish(struct ug_scan *scan)
     for (const struct ug_scan_block *each = scan->blocks; each < scan->blocks + scan->count; each++)
         if (each->is_container)
             ug_scan_root(scan, each->address, each->address + each->size);
+    ug_scan_drain(scan);
+    for (struct ug_scan_block *each = scan->blocks; each < scan->blocks + scan->count; each++)
+        if (scan->heuristics >> UG_BY_PYTHON & 1 && each->kind != UG_LEAK_REACHABLE && !each->is_container &&
+            ug_scan_is_immortal(each)) {
+            each->heuristic = UG_BY_PYTHON;
+            ug_scan_mark(scan, each, UG_LEAK_REACHABLE);
+        }
     ug_scan_drain(scan);
     /* Each lost block claims all that it leads to, earlier claimants included. */
     for (scan->leader = 0; scan->leader < scan->count; scan->leader++) {

@@ -9,8 +9,8 @@ from underglass.layout import SharedStruct, u32, u64
 LEAK_DEFINITE, LEAK_INDIRECT, LEAK_POSSIBLE, LEAK_REACHABLE = range(4)
 KINDS = ("definite", "indirect", "possible", "reachable")
 
-BY_NOTHING, BY_STRING, BY_LENGTH, BY_ARRAY, BY_BASE = range(5)
-HEURISTICS = ("stdstring", "length64", "newarray", "multipleinheritance")  # from BY_STRING on
+BY_NOTHING, BY_STRING, BY_LENGTH, BY_ARRAY, BY_BASE, BY_PYTHON = range(6)
+HEURISTICS = ("stdstring", "length64", "newarray", "multipleinheritance", "pyobject")  # from BY_STRING on
 
 REGION_ROOT = 1
 REGION_STACK = 2  # all of it below a thread's frames is that thread's stack
@@ -37,8 +37,8 @@ class LossRecord(SharedStruct):
 class LeakResult(SharedStruct):
     records: u64  # their address
     count: u64  # type: ignore[assignment,unused-ignore]
-    heuristic_bytes: Annotated[list[int], c_uint64 * 5]
-    heuristic_blocks: Annotated[list[int], c_uint64 * 5]
+    heuristic_bytes: Annotated[list[int], c_uint64 * 6]
+    heuristic_blocks: Annotated[list[int], c_uint64 * 6]
 
 
 class LeakState(SharedStruct):
