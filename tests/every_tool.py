@@ -4,6 +4,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 NAME = "prögram é"
 SOURCE = """#include <fcntl.h>
 #include <stdlib.h>
@@ -20,13 +21,14 @@ def end(call):
     call.result = 7
 program.function("main").exit.insert(end)
 """,
-    "töol 1.py": (Path(__file__).parents[1] / "examples/block_counter.py").read_text(),
+    "töol 1.py": (EXAMPLES / "block_counter.py").read_text(),
     "hïde it.supp": f"{{\nnäme\nMemcheck:Addr1\nsrc:{NAME}.c\n}}\n",
     "prötos 1.conf": "enum(FINE=0) close(hide(int));\n",
     "höoks 1.c": """#include <underglass.h>
 UG_HOOK(void *, malloc, size_t size) { ug_emit(&size, sizeof size); return UG_ORIGINAL(size); }
 """,
     "hélpers 1.c": '#include "engine.h"\nuint64_t ug_blocks;\nUG_HELPER(count) { ug_blocks++; }\n',
+    "töol 2.py": (EXAMPLES / "memory_tracer.py").read_text(),
     "compiling.py": f"""import underglass as ug
 for via in "got", "patch", "preload":
     with ug.interpose(["./{NAME}"], "höoks 1.c", via=via) as run:
@@ -66,6 +68,7 @@ USES = {
     "probe 'scrípt 1.py' -- @; echo status $?": "status 7",
     "rewrite 'scrípt 1.py' @ -o 'cöpy 1' && './cöpy 1'; echo status $?": "status 7",
     "run --tool 'töol 1.py' -- @": "blocks",
+    "run --tool 'töol 2.py' -- @ && /bin/cat memory.trace": " W 0x",
     "shims 'shïms 1' && 'shïms 1/ltrace' @": "malloc(5000)",
     "completion bash": "complete",
     "cache info": "underglass: ",

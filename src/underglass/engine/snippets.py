@@ -25,7 +25,7 @@ _CODE_ALIGNMENT = 64
 class Snippets:
     def __init__(self, image: Image) -> None:
         self._image = image
-        self._descriptor = os.memfd_create("underglass-snippets")
+        self._descriptor = _native.memory_file(b"underglass-snippets")
         try:
             os.ftruncate(self._descriptor, layouts.AREA_SIZE)
             self._area = _native.map_shared(self._descriptor, 0, layouts.AREA_SIZE)

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/memfd.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
@@ -227,6 +228,16 @@ static PyObject *allow_tracer(PyObject *Py_UNUSED(module), PyObject *pid)
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+/* os.memfd_create is missing from a Python that was built for an old C library, as conda's is. */
+static PyObject *memory_file(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    const char *text = PyBytes_AsString(name);
+    if (!text)
+        return NULL;
+    long descriptor = syscall(SYS_memfd_create, text, MFD_CLOEXEC);
+    return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
+}
+
 static PyObject *set_personality(PyObject *Py_UNUSED(module), PyObject *persona)
 {
     unsigned long wanted = PyLong_AsUnsignedLong(persona);
@@ -257,6 +268,7 @@ static PyMethodDef methods[] = {
     {"wait_futex", wait_futex, METH_VARARGS, NULL},
     {"hold_futex", hold_futex, METH_VARARGS, NULL},
     {"allow_tracer", allow_tracer, METH_O, NULL},
+    {"memory_file", memory_file, METH_O, NULL},
     {"personality", set_personality, METH_O, NULL},
     {"discard", discard, METH_O, NULL},
     {0},

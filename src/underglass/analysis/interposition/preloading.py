@@ -33,7 +33,7 @@ class Preloading:
     def __init__(self, command: Command, hooks: Hooks, inbox: Inbox) -> None:
         self._inbox = inbox
         self._stacks = hooks.stacks
-        self._file = open(os.memfd_create("underglass"), "r+b", buffering=0)  # noqa: SIM115
+        self._file = open(_native.memory_file(b"underglass"), "r+b", buffering=0)  # noqa: SIM115
         self._file.truncate(layouts.POOL_SIZE)
         self._memory = _native.map_shared(self._file.fileno(), 0, layouts.POOL_SIZE)
         self._pool = Pool.from_buffer(self._memory)

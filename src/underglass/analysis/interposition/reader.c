@@ -105,9 +105,9 @@ static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *arguments)
     const struct ug_entry *entry = (const void *)PyByteArray_AS_STRING(entries);
     PyObject *messages = PyList_New(PyByteArray_GET_SIZE(entries) / sizeof *entry);
     for (Py_ssize_t index = 0; messages && index < PyList_GET_SIZE(messages); index++, entry++) {
-        PyObject *message = Py_BuildValue(
-            "LIIILLy#", entry->time, entry->kind, entry->pid, entry->tid, entry->first, entry->second,
-            PyByteArray_AS_STRING(data) + entry->start, (Py_ssize_t)entry->size);
+        PyObject *message =
+            Py_BuildValue("LIIILLy#", entry->time, entry->kind, entry->pid, entry->tid, entry->first,
+                          entry->second, PyByteArray_AS_STRING(data) + entry->start, (Py_ssize_t)entry->size);
         if (!message) {
             Py_DECREF(messages);
             return NULL;
