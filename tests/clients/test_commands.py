@@ -105,6 +105,8 @@ DESCRIPTORS = """int main(void) {
     close(ends[0]), close(77);
     close(ends[0]);
     write(88, "", 1);
+    close(-1);
+    dup2(kept, 40), syscall(436, 40, 50, 0), close(40); // close_range
 }"""
 
 
@@ -115,10 +117,13 @@ def test_descriptors_that_are_misused_or_left_open(compile_c, engine, tmp_path):
     assert [(re.sub(r"\[\d+\]", "", text), int(line)) for text, line in found] == [
         ("File descriptor 4 is already closed", 5),
         ("File descriptor 88 was never created", 6),
+        ("File descriptor -1 Invalid file descriptor", 7),
+        ("File descriptor 40 is already closed", 8),
         ("Open file descriptor 3: /dev/null", 2),
         ("Open file descriptor 5: pipe:", 3),
     ]
     assert (run.returncode, "FILE DESCRIPTORS: 5 open (3 inherited) at exit." in run.stderr) == (9, True)
+    assert engine(*options, "-q", "--track-fds=all", program).stderr.count("<inherited from parent>") == 3
     assert "Open file" not in engine(*options, "--track-fds=bad", program).stderr
     (tmp_path / "all.supp").write_text(
         "\n".join(re.findall(r"^{$.*?^}$", run.stderr, re.DOTALL | re.MULTILINE))

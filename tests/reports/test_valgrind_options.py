@@ -147,3 +147,10 @@ def test_which_programs_are_followed():
     programs = [("/bin/ls", ["-la"]), ("/bin/sh", []), ("/bin/[", []), ("/bin/ls", ["x", "-l"])]
     assert [core.follows(*each) for each in programs] == [True, False, False, False]
     assert not read("t").core.follows("/bin/ls", [])
+
+
+def test_files_in_utf_16_are_refused_with_the_remedy(engine, tmp_path):
+    (tmp_path / "wide.supp").write_text("{\nname\nMemcheck:Cond\nfun:main\n}\n", encoding="utf-16")
+    assert "saved as UTF-8" in engine("--suppressions=wide.supp", "true").stderr
+    (tmp_path / ".valgrindrc").write_text("--leak-check=full\n", encoding="utf-16")
+    assert "./.valgrindrc: not UTF-8 text" in engine("true").stderr

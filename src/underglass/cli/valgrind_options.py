@@ -106,6 +106,8 @@ def _read(path: str) -> str:
 
 
 def _split(text: str, source: str) -> Words:
+    if "\0" in text:
+        raise InputError(f"{source}: not UTF-8 text; save it as UTF-8")
     if "'" not in text and '"' not in text:
         return [(word, source) for word in text.split()]
     import shlex

@@ -6,13 +6,12 @@ The kernel's own list says which are open. The calls are watched only for their 
 import errno
 import os
 import struct
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from underglass.linux.syscalls import SYSCALLS
 from underglass.reports.findings import Finding, Note
-from underglass.reports.log import NORMAL
+from underglass.reports.log import ALWAYS, NORMAL
 
 if TYPE_CHECKING:
     from underglass.engine.guests import GuestProcess, GuestThread
@@ -25,7 +24,7 @@ _GIVE_ONE = (
     *("pidfd_open", "pidfd_getfd", "fsopen", "fsmount", "fspick", "landlock_create_ruleset"),
 )
 _MAY_GIVE_SOME = ("pipe", "pipe2", "socketpair", "recvmsg", "recvmmsg", "fcntl", "bpf", "seccomp")
-_WATCHED = {*_GIVE_ONE, *_MAY_GIVE_SOME, "close"}
+_WATCHED = {*_GIVE_ONE, *_MAY_GIVE_SOME, "close", "close_range"}
 _DUPLICATES = (0, 1030)  # F_DUPFD and F_DUPFD_CLOEXEC
 
 
@@ -57,29 +56,37 @@ class Descriptors:
                 and descriptor not in self._open_now()
             ):
                 self._misused(thread, descriptor, call.name == "close")
-        elif call.name == "close":
-            self._closed[descriptor] = thread.frames()
-            self._inherited.discard(descriptor)
+        elif call.name in ("close", "close_range"):
+            for each in [descriptor] if call.name == "close" else self._known() - set(self._open_now()):
+                self._closed[each] = thread.frames()
+                self._inherited.discard(each)
         elif result >= 0 and (call.name != "fcntl" or command in _DUPLICATES):
             for each in [result] if call.name in _GIVE_ONE else self._unaccounted():
                 self._opened[each] = thread.frames()
                 self._closed.pop(each, None)
                 self._inherited.discard(each)
 
-    def _unaccounted(self) -> Iterator[int]:
-        known = (self._opened.keys() - self._closed.keys()) | self._inherited
-        return (each for each in self._open_now() if each not in known)
+    def _known(self) -> set[int]:
+        return (self._opened.keys() - self._closed.keys()) | self._inherited
+
+    def _unaccounted(self) -> set[int]:
+        return set(self._open_now()) - self._known()
 
     def _misused(self, thread: "GuestThread", descriptor: int, closes: bool) -> None:
         was_closed = descriptor in self._closed
-        if closes and not was_closed:  # as a daemon does with every number
+        if closes and not was_closed and descriptor >= 0:  # as a daemon does with every number
             return
         history = [("Previously closed", self._closed), ("Originally opened", self._opened)]
         notes = tuple(
             Note(text, self._process.stack(of[descriptor])) for text, of in history if descriptor in of
         )
-        kind, state = ("FdBadClose", "is already closed") if closes else ("FdBadUse", "was closed already")
-        headline = f"File descriptor {descriptor} {state if was_closed else 'was never created'}"
+        if not was_closed:
+            kind, state = "FdBadUse", "was never created" if descriptor >= 0 else "Invalid file descriptor"
+        else:
+            kind, state = (
+                ("FdBadClose", "is already closed") if closes else ("FdBadUse", "was closed already")
+            )
+        headline = f"File descriptor {descriptor} {state}"
         self._process.report.add(Finding(kind, headline, thread.number, thread.stack(), notes, kind))
 
     def finish(self) -> None:
@@ -89,7 +96,8 @@ class Descriptors:
             return
         inherited = self._inherited.intersection(still_open)
         report.log.say(
-            f"FILE DESCRIPTORS: {len(still_open)} open ({len(inherited)} inherited) at exit.", level=NORMAL
+            f"FILE DESCRIPTORS: {len(still_open)} open ({len(inherited)} inherited) at exit.",
+            level=ALWAYS if wanted == "all" or len(inherited) < len(still_open) else NORMAL,
         )
         for descriptor in still_open:
             with suppress(OSError):
@@ -99,4 +107,4 @@ class Descriptors:
                     stack = self._process.stack(self._opened.get(descriptor, ()))
                     report.add(Finding("FdNotClosed", headline, 1, stack, suppression_kind="FdNotClosed"))
                 elif wanted == "all":
-                    report.log.say(headline, "   <inherited from parent>", "")
+                    report.log.say(headline, "   <inherited from parent>", "", level=ALWAYS)

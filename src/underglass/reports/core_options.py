@@ -125,7 +125,7 @@ class CoreOptions(Options):
         # These serve a debugger or a prompt that nothing here waits for.
         *("--vgdb", "--vgdb-poll", "--vgdb-prefix", "--vgdb-shadow-registers", "--input-fd"),
         # These turn off what is refused below.
-        *("--vgdb-stop-at=none", "--modify-fds=no", "--xtree-memory=none"),
+        *("--vgdb-stop-at=none", "--vgdb-error=999999999", "--modify-fds=no", "--xtree-memory=none"),
         *("--xtree-memory-file", "--merge-recursive-frames=0", "--sym-offsets=no", "--stats=no"),
         "--trace-syscalls=no",
     )

@@ -50,6 +50,8 @@ def read_suppressions(path: str, tool: str) -> list[Suppression]:
         raise InputError(
             f"cannot read the suppressions in {path}: {error.strerror}; check the path"
         ) from None
+    if any("\0" in line for _, line in stripped):
+        raise InputError(f"{path}: not UTF-8 text; give a suppression file, saved as UTF-8")
     lines = ((number, line) for number, line in stripped if line and not line.startswith("#"))
     try:
         return [entry for body in _bodies(lines) if (entry := _entry(body, path, tool))]

@@ -1,5 +1,8 @@
 """helgrind's options, under Valgrind's names where it has them."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 from underglass.analysis.heap.options import HeapOptions
 from underglass.reports.options import choice, switch
 from underglass.tools.helgrind.layouts import ERASER, HAPPENS_BEFORE
@@ -17,4 +20,10 @@ class Settings(HeapOptions):
         *HeapOptions.IGNORED,
         *("--history-level", "--history-backtrace-size", "--conflict-cache-size", "--delta-stacktrace"),
         *("--free-is-write", "--check-stack-refs", "--ignore-thread-creation"),
+        *("--check-cond-signal-mutex=no", "--track-destroy=no"),
     )
+    REFUSED: ClassVar[Mapping[str, str]] = {
+        **HeapOptions.REFUSED,
+        "--check-cond-signal-mutex": "a signal without the mutex is legal, and is not reported; leave it out",
+        "--track-destroy": "locks that are never destroyed are not reported; leave it out",
+    }
