@@ -93,9 +93,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory(dir=options.folder) as root:
                 results.append(measure(Path(root), via, options.seconds))
     medians = {via: Run(*map(statistics.median, zip(*each, strict=True))) for via, each in runs.items()}
-    print(
-        "| | requests a second | loss | nginx's CPU for each | underglass's | wrk's |\n|---|---|---|---|---|---|"
-    )
+    print("| | requests a second | loss | nginx's CPU for each | underglass's | wrk's |")
+    print("|---" * 6 + "|")
     for via, (rate, *times) in medians.items():
         loss = 1 - rate / medians[None].rate
         print(f"| {via or 'alone'} | {rate:,.0f} | {loss:.1%} |", *(f"{each:.1f} µs |" for each in times))

@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 import textwrap
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -39,10 +40,16 @@ def numbers(command, hooks, via, status=0, **options):
 
 
 CALL = "int twice(int); int main(void) { return twice(3) + twice(4) != 14; }"
+IN_REGISTER = 'int twice(int), (*call)(int); asm("" : "=b"(call) : "0"(twice));'
 SEEN = {
     "lazy binding": (CALL, "-ltwice -Wl,-z,lazy", "preload got patch"),
     "RELRO": (CALL, "-ltwice -Wl,-z,now,-z,relro", "preload got patch"),
     "no PLT": (CALL, "-ltwice -fno-plt", "preload got patch"),
+    "no PLT, by a register": (
+        f"int main(void) {{ {IN_REGISTER} return call(3) + call(4) != 14; }}",
+        "-O2 -ltwice",
+        "preload got patch",
+    ),
     "a library opened later": (
         """#include <dlfcn.h>
         int main(void) { return ((int (*)(void))dlsym(dlopen("liblate.so", RTLD_LAZY), "late"))(); }""",
@@ -81,12 +88,53 @@ def test_only_patching_sees_calls_inside_libc(compile_c, hooks, via):
     assert numbers([program], hooks(source), via) == [5] * (via == "patch") + [0]
 
 
+SPAN = "UG_HOOK(int, strspn, char *a, char *b) { int n = UG_ORIGINAL(a, b); ug_emit(&n, 4); return n + 1; }"
+CHOSEN = """static int add(int n) { return n + n; }
+    static void *choose(void) { return getpid() ? add : 0; }
+    int twice(int) __attribute__((ifunc("choose")));"""
+
+
+@pytest.mark.parametrize(("via", "flags"), [*product(MECHANISMS, ["", "-Wl,-z,now"]), ("patch", "-static")])
+def test_an_ifunc_of_libc(compile_c, hooks, via, flags):
+    source = '#include <string.h>\nint main(void) { return strspn("aab", "a"); }'
+    assert numbers([compile_c(source, f"-fno-builtin {flags}")], hooks(SPAN), via, status=3)[-1:] == [2]
+
+
 @every_mechanism
-def test_an_ifunc_is_hooked_unless_by_patching(compile_c, hooks, via, recwarn):
-    program = compile_c('#include <string.h>\nint main(void) { return strspn("aab", "a"); }', "-fno-builtin")
-    source = "UG_HOOK(int, strspn, char *a, char *b) { int n = UG_ORIGINAL(a, b); ug_emit(&n, 4); return n; }"
-    assert numbers([program], hooks(source), via, status=2) == [2] * (via != "patch")
-    assert any("is an IFUNC" in str(each.message) for each in recwarn) == (via == "patch")
+def test_memcpy_which_has_two_versions_and_which_hooks_are_given(compile_c, hooks, via):
+    program = compile_c(
+        "#include <string.h>\nchar a[1234], b[1234]; main() { memcpy(a, b, 1234); }", "-fno-builtin"
+    )
+    source = (
+        "UG_HOOK(void *, memcpy, void *a, void *b, long n) { ug_emit(&n, 4); return UG_ORIGINAL(a, b, n); }"
+    )
+    assert numbers([program], hooks(source), via).count(1234) == 1
+
+
+@every_mechanism
+def test_an_ifunc_whose_resolver_needs_relocation_in_a_library_that_is_opened_later(compile_c, hooks, via):
+    compile_c(CHOSEN, "", "libtwice.so")
+    compile_c(CALL.replace("main", "late"), "-ltwice", "liblate.so")
+    assert numbers([compile_c(SEEN["a library opened later"][0])], hooks(TWICE), via) == [3, 4]
+
+
+@every_mechanism
+def test_a_functions_address_keeps_its_value(compile_c, hooks, via):
+    compile_c(LIBRARY + "void *address(void) { return twice; }", "", "libtwice.so")
+    source = f"void *address(void); int main(void) {{ {IN_REGISTER} return call(0) + (call != address()); }}"
+    numbers([compile_c(source + "int other(void) { return twice(1); }", "-O2 -ltwice")], hooks(TWICE), via)
+
+
+def test_a_loop_that_calls_through_a_register_is_let_go(compile_c, hooks):
+    compile_c(LIBRARY, "", "libtwice.so")
+    loop = 'alarm(100); while (call(1) != 2) usleep(100); puts("let go");'
+    program = compile_c(f"int main(void) {{ {IN_REGISTER} {loop} }}", "-O2 -ltwice")
+    reading, writing = os.pipe()
+    with ug.interpose([program], hooks(TWICE.replace("(n);", "(n + 1);")), via="got", stdout=writing) as run:
+        os.close(writing)
+        next(run)
+    with open(reading) as output:
+        assert output.read() == "let go\n"
 
 
 @every_mechanism
@@ -167,9 +215,13 @@ def test_each_caller_keeps_its_own_definition(compile_c, hooks, via):
     assert numbers([program], hooks(TWICE), via, status=27) == [5, 5]
 
 
-@pytest.mark.parametrize("via", ["got", "patch"])
-def test_attaching_and_detaching(compile_c, hooks, started, via):
-    compile_c(LIBRARY, "", "libtwice.so")
+@pytest.mark.parametrize(
+    ("via", "library"),
+    [("got", LIBRARY), ("patch", LIBRARY), ("patch", CHOSEN)],
+    ids=["got", "patch", "IFUNC"],
+)
+def test_attaching_and_detaching(compile_c, hooks, started, via, library):
+    compile_c(library, "", "libtwice.so")
     source = (
         '#include <stdio.h>\nmain() { do printf("%d\\n", twice(1)); while (!fflush(0) && getchar() > 0); }'
     )
@@ -218,7 +270,7 @@ def test_preloading_works_where_ptrace_is_refused(compile_c, hooks):
     [
         (TWICE, {"via": "magic"}, "no mechanism 'magic'"),
         ("int nothing;", {}, "has no hooks"),
-        ("UG_HOOK(int, f) { return x; }", {}, "does not build"),
+        ("UG_HOOK(int, f) { return x; }", {}, "does not compile"),
         ('char *volatile text = "";' + TWICE, {}, "may not keep addresses"),
     ],
 )

@@ -10,12 +10,13 @@ from contextlib import suppress
 from underglass import cache
 from underglass.engine._image import IMAGE
 from underglass.errors import ToolError
+from underglass.runtime.compiler import compile_c, compiler, installed
 from underglass.runtime.image import Image
 from underglass.x86.translate.layouts import HELPER_ALIGNMENT
 
 _KIND = "helpers"
 _LARGEST_CODE = HELPER_ALIGNMENT << 16  # a Site has 16 bits for its helper
-# One from each folder of headers. In an editable install, those that the build makes lie elsewhere.
+# One from each folder of headers.
 _HEADERS = (
     "engine/runtime/engine.h",
     "engine/engine_layouts.h",
@@ -30,19 +31,19 @@ def compile_helpers(source: str | os.PathLike[str], flags: Sequence[str] = ()) -
     The result is cached until the file, or one that it includes, changes. The compiler's warnings go to the
     standard error. Raises ToolError with its errors.
     """
-    path, compiler = os.path.abspath(source), os.environ.get("CC") or "cc"
+    path = os.path.abspath(source)
     try:
         first = _digest([path])
     except OSError as error:
         raise ToolError(f"{source}: {error.strerror}; give the path of a C file") from None
-    recipe = repr((path, first, compiler, list(flags), flags and os.getcwd(), __file__, sys.version))
+    recipe = repr((path, first, compiler(), list(flags), flags and os.getcwd(), __file__, sys.version))
     key = cache.key(os.fsencode(recipe), IMAGE.code, IMAGE.data)
     if stored := cache.load(_KIND, key):
         inputs, digest, fields = marshal.loads(stored)
         with suppress(OSError):
             if _digest(inputs) == digest:
                 return Image(*fields)
-    image, inputs = _compile(path, compiler, flags)
+    image, inputs = _compile(path, flags)
     with suppress(OSError):
         cache.store(_KIND, key, marshal.dumps((inputs, _digest(inputs), tuple(image))))
     return image
@@ -56,44 +57,21 @@ def _digest(paths: Iterable[str]) -> str:
     return cache.key(*contents)
 
 
-def _installed(name: str) -> str:
-    from importlib.resources import files
-
-    found = files("underglass")
-    for part in name.split("/"):
-        found = found.joinpath(part)
-    return str(found)
-
-
-def _compile(path: str, compiler: str, flags: Sequence[str]) -> tuple[Image, list[str]]:
+def _compile(path: str, flags: Sequence[str]) -> tuple[Image, list[str]]:
     """With the files that it was made from."""
-    import shlex
-    import subprocess
     import tempfile
 
     from underglass.runtime.linked import read_image
 
-    library, script = _installed("engine/libengine_runtime.a"), _installed("runtime/image.ld")
+    library, script = installed("engine/libengine_runtime.a"), installed("runtime/image.ld")
     with tempfile.TemporaryDirectory() as folder:
         linked, rule = os.path.join(folder, "image"), os.path.join(folder, "rule")
-        command = [*shlex.split(compiler), "-O2", "-Wall", f"@{_installed('engine/image_options')}"]
-        command += ["-include", _installed("runtime/hidden.h")]
-        command += [f"-iquote{os.path.dirname(_installed(each))}" for each in _HEADERS]
-        command += [*flags, "-MMD", "-MF", rule, "-MT", "image", path, "-o", linked, "-T", script]
-        command += ["-Wl,--whole-archive", library, "-Wl,--no-whole-archive"]
-        try:
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-        except OSError as error:
-            raise ToolError(
-                f"{path} needs a C compiler, and {compiler} cannot be run: {error.strerror}; "
-                "install one, or name it in CC"
-            ) from None
-        messages = done.stderr.decode(errors="replace")
-        if done.returncode:
-            failure = ToolError(f"{path} does not compile; mend what {compiler} reports")
-            failure.add_note(messages.rstrip())
-            raise failure
-        print(messages, end="", file=sys.stderr)
+        options = ["-O2", "-Wall", f"@{installed('engine/image_options')}"]
+        options += ["-include", installed("runtime/hidden.h")]
+        options += [f"-iquote{os.path.dirname(installed(each))}" for each in _HEADERS]
+        options += [*flags, "-MMD", "-MF", rule, "-MT", "image", "-T", script]
+        options += ["-Wl,--whole-archive", library, "-Wl,--no-whole-archive"]
+        compile_c(path, linked, options, ToolError)
         try:
             image = read_image(linked)
         except ValueError as error:

@@ -5,7 +5,8 @@
 
 #include "runtime.h"
 
-/* The compiler may call these two. */
+/* The compiler may call these two. A preloaded library has libc's, which it may hook. */
+#if !__STDC_HOSTED__
 void *memcpy(void *to, const void *from, size_t size)
 {
     ug_copy(to, from, size);
@@ -18,6 +19,7 @@ void *memset(void *to, int byte, size_t size)
         *next = byte;
     return to;
 }
+#endif
 
 /* rt_sigprocmask reads its new mask before it rejects a bad `how`. */
 static bool kernel_can_read(uint64_t page_end)

@@ -11,13 +11,13 @@
 #include "runtime_layouts.h"
 #include "x86.h"
 
+void *memcpy(void *to, const void *from, size_t size);
+void *memset(void *to, int byte, size_t size);
+
 #pragma GCC visibility push(hidden)
 
 #define ug_likely(condition) __builtin_expect(!!(condition), 1)
 #define ug_unlikely(condition) __builtin_expect(!!(condition), 0)
-
-void *memcpy(void *to, const void *from, size_t size);
-void *memset(void *to, int byte, size_t size);
 
 /* All images in a process use the state of the first: the controller stores the distance to it. */
 extern struct ug_process ug_own_process;

@@ -66,6 +66,7 @@ class SlotUse(NamedTuple):
     end: int  # of the instruction
     kind: Literal["call", "jump", "load"]
     slot: int
+    register: int = 0  # of a load that is to be redirected
 
 
 def slot_uses(file: ElfFile, slots: Collection[int]) -> list[SlotUse]:
@@ -82,5 +83,6 @@ def slot_uses(file: ElfFile, slots: Collection[int]) -> list[SlotUse]:
 
 
 def redirect(use: SlotUse, distance: int) -> bytes:
-    """The direct form of a call or jump through a slot. It has the same length, by a harmless REX.W."""
-    return (b"\x48\xe8" if use.kind == "call" else b"\x48\xe9") + distance.to_bytes(4, "little", signed=True)
+    """The last six bytes of the direct form. A REX.W pads a call or a jump, and a load becomes a lea."""
+    start = {"call": (0x48, 0xE8), "jump": (0x48, 0xE9), "load": (0x8D, use.register % 8 << 3 | 5)}[use.kind]
+    return bytes(start) + distance.to_bytes(4, "little", signed=True)

@@ -163,7 +163,7 @@ class Trampoline:
     def move(
         self, sweep: Sweep, index: int, bias: int, place: Place, taken: Sequence[Hook], stub: int | None
     ) -> None:
-        """`taken` run if a conditional branch is taken. `stub` replaces the slot of a call or a jump."""
+        """`taken` run if a conditional branch is taken. `stub` replaces the slot of a call, jump or load."""
         flow, code = sweep.flows[index], sweep.bytes_of(index)
         end = sweep.starts[index + 1] + bias
         if flow == Flow.BRANCH:
@@ -176,6 +176,8 @@ class Trampoline:
                 self._put_relative(b"\xe9", target, _JUMP)
             else:
                 self._copy(_as_jump(sweep, index), end, place._replace(stack=8))
+        elif stub and flow == Flow.NEXT:
+            self._put_relative(bytes([code[0], 0x8D, code[2]]), stub, place)  # lea
         elif stub:
             self._put_relative(b"\xe9", stub, _JUMP)
         else:

@@ -1,9 +1,5 @@
 """Builds a user's file of hooks, as meson.build does those of the bundled tools."""
 
-import os
-import shlex
-import subprocess
-from importlib.resources import files
 from pathlib import Path
 
 from underglass.analysis.interposition import layouts
@@ -12,14 +8,11 @@ from underglass.elf.file import ElfFile
 from underglass.elf.symbols import static_symbols
 from underglass.errors import InputError
 from underglass.runtime import layouts as runtime_layouts
+from underglass.runtime.compiler import compile_c, installed
 from underglass.runtime.linked import read_image
 
 _HERE, _RUNTIME = Path(layouts.__file__).parent, Path(runtime_layouts.__file__).parent
-# In an editable install, the headers that the build makes lie elsewhere.
-_HEADERS = (
-    files("underglass") / "runtime" / "runtime_layouts.h",
-    files("underglass") / "analysis" / "interposition" / "interposition_layouts.h",
-)
+_MADE_HEADERS = ("runtime/runtime_layouts.h", "analysis/interposition/interposition_layouts.h")
 _SOURCES = [_HERE / "emit.c", *(_RUNTIME / name for name in ("control.c", "memory.c", "x86.S"))]
 # A sibling call could write over a struct ug_call, and so over the return address.
 _OPTIONS = "-std=gnu11 -O2 -fvisibility=hidden -fno-optimize-sibling-calls -U_FORTIFY_SOURCE"
@@ -34,24 +27,23 @@ _IMAGE_OPTIONS = (
 def compile_hooks(source: str, via: Via, folder: Path) -> Hooks:
     """The folder must outlast the run."""
     output = folder / "hooks.so"
-    command = [*shlex.split(os.environ.get("CC", "cc")), "-o", output, source, *_SOURCES, *_OPTIONS.split()]
-    command += [f"-I{each}" for each in (_HERE, _RUNTIME, *(Path(str(it)).parent for it in _HEADERS))]
+    options: list[str | Path] = [*_SOURCES, *_OPTIONS.split()]
+    options += [
+        f"-I{each}" for each in (_HERE, _RUNTIME, *(Path(installed(it)).parent for it in _MADE_HEADERS))
+    ]
     if via == "preload":
-        command += [*(_HERE / name for name in _PRELOAD_SOURCES), *_PRELOAD_OPTIONS.split()]
+        options += [*(_HERE / name for name in _PRELOAD_SOURCES), *_PRELOAD_OPTIONS.split()]
     else:
-        command += [*_IMAGE_OPTIONS.split(), "-T", _RUNTIME / "image.ld", "-include", _RUNTIME / "hidden.h"]
-    try:
-        compiled = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise InputError(f"{command[0]}: {error.strerror}; install a C compiler, or set CC") from None
-    if compiled.returncode:
-        failure = InputError(f"{source} does not build; mend what the compiler reports, and do without libc")
-        failure.add_note(compiled.stderr.rstrip())
-        raise failure
+        options += [*_IMAGE_OPTIONS.split(), "-T", _RUNTIME / "image.ld", "-include", _RUNTIME / "hidden.h"]
+    compile_c(source, str(output), map(str, options), InputError)
     file = ElfFile.open(output, source)
     if not static_symbols(file).containing([ENTRY_PREFIX]):
         raise InputError(f"{source} has no hooks; define each with UG_HOOK, from <underglass.h>")
     try:
-        return Hooks(library=str(output)) if via == "preload" else Hooks(read_image(str(output)))
+        return (
+            Hooks(library=str(output))
+            if via == "preload"
+            else Hooks(read_image(str(output)), has_ifuncs=True)
+        )
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None

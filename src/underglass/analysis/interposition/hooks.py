@@ -29,6 +29,7 @@ class Hooks(NamedTuple):
     library: str | None = None  # the path, for preload
     stacks: "Stacks | None" = None  # for ug_stack; it names the frames too
     setting: int = 0  # for the hooks, which find it in each struct ug_thread
+    has_ifuncs: bool = False  # it may hook one, so patch must hear of modules before their resolvers run
     reports: bool = True  # False for a library that is not built from hooks
     target: "Callable[..., InterposedTarget] | None" = None  # makes a tool's own, for got and patch
 

@@ -1,7 +1,7 @@
 """Puts hooks into a process that is under ptrace, at its GOT slots or in its code."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 from underglass.analysis.interposition.hooks import ENTRY_PREFIX, Hooks, Via
@@ -9,7 +9,8 @@ from underglass.analysis.interposition.inbox import Inbox
 from underglass.analysis.interposition.layouts import MESSAGE_ENDED, MESSAGE_STARTED, RING_SIZE, StackTables
 from underglass.analysis.interposition.system_calls import hook_system_calls, sites
 from underglass.elf import structures as elf
-from underglass.errors import UnderglassError, warn
+from underglass.elf.structures import Symbol
+from underglass.errors import PatchError, UnderglassError, warn
 from underglass.linux import proc
 from underglass.patch.diverting import diverting_hook
 from underglass.patch.live import Library, LiveTarget
@@ -21,7 +22,8 @@ from underglass.runtime._image import IMAGE
 from underglass.symbols import ifunc
 from underglass.symbols.module import Module, ModuleFile
 from underglass.x86 import trampoline
-from underglass.x86.references import slot_uses
+from underglass.x86.references import SLOT_LOAD_SIZE, SlotUse, slot_uses
+from underglass.x86.slot_loads import calling_register
 from underglass.x86.trampoline import Hook
 
 
@@ -36,12 +38,27 @@ class Installation(NamedTuple):
     found: set[str]  # the functions that were hooked anywhere
 
 
+def _definitions(module: Module, names: Iterable[str]) -> Iterator[tuple[str, Symbol]]:
+    """Of every version, as glibc has two of memcpy."""
+    for name in names:
+        symbol = module.file.symbol(name)
+        # What a library keeps to itself may have the name by chance.
+        if symbol and (symbol.binding != elf.STB_LOCAL or module.is_main):
+            versions = [
+                it for it in module.file.dynamic_symbols.named(name) if it.section_index != elf.SHN_UNDEF
+            ]
+            yield from ((name, each) for each in versions or [symbol])
+
+
 class InterposedTarget(LiveTarget):
     ring_size = RING_SIZE
 
     def __init__(self, installation: Installation, host: Host, tasks: list[Task], attached: bool) -> None:
         self._installation = installation
         self._hooks = installation.hooks
+        self._loaded_stubs: tuple[tuple[Module, int, int], ...] = ()  # with their slots
+        self._resolvers: tuple[tuple[str, int], ...] = ()  # by one less than the word of their notice
+        self.watches_closely = installation.via == "patch" and self._hooks.has_ifuncs
         super().__init__(host, tasks, attached, installation.library, self._hooks.image or IMAGE)
         self._unwind_tables: dict[ModuleFile, int] = {}
         self._announce(self.pid)
@@ -71,38 +88,73 @@ class InterposedTarget(LiveTarget):
         """The original is whatever the slot holds at the call, so binding may come before or after."""
         wanted = set(functions)
         names = {slot.link_address: slot.name for slot in module.file.slots if slot.name in wanted}
-        uses = [use for use in slot_uses(module.file.elf, names) if use.kind != "load"]
+        uses = [use for each in slot_uses(module.file.elf, names) if (use := self._as_call(module, each))]
         hooks = {}
         for slot in {use.slot for use in uses}:
             code = trampoline.jump_with_original(self._entry(names[slot]), module.bias + slot, is_slot=True)
             hooks[slot] = Hook(self.reserve_code(len(code), module), diverts=True)
             self.write_code(hooks[slot].code, code)
             self._installation.found.add(names[slot])
+        self._loaded_stubs += tuple(
+            (module, it.slot, hooks[it.slot].code) for it in uses if it.kind == "load"
+        )
         if hooks:
             self.patchers[module].hook_slots(uses, hooks)
+
+    def _as_call(self, module: Module, use: SlotUse) -> SlotUse | None:
+        """None for a load that takes a function's address, which must stay as it is."""
+        if use.kind != "load":
+            return use
+        try:
+            register = calling_register(*self.patchers[module].locate(module.bias + use.end - SLOT_LOAD_SIZE))
+        except PatchError:
+            return None
+        return None if register is None else use._replace(register=register)
+
+    def restore(self) -> None:
+        """A stub that is in a register may be called for ever, so it has to lead to the original."""
+        super().restore()
+        for module, slot, stub in (each for each in self._loaded_stubs if each[0] in self.loader.modules):
+            original = self.memory.read_word(module.bias + slot)
+            self.write_code(stub, trampoline.jump_with_original(original, module.bias + slot, is_slot=True))
 
     def hook_code(self, module: Module, functions: Iterable[str]) -> dict[int, int]:
         """Gives, by the link address of each function that is hooked, a way to call it past its hook."""
         if calls := self._hooks.system_calls:
             hook_system_calls(self, module, sites(self.library, module.file), calls)
         hooked: dict[int, int] = {}
-        for name in functions:
-            symbol = module.file.symbol(name)
-            # What a library keeps to itself may have the name by chance.
-            if not symbol or (symbol.binding == elf.STB_LOCAL and not module.is_main):
-                continue
-            if ifunc.is_resolver(symbol):
-                warn(f"{name} in {module.name} is an IFUNC, which is not patched; hook it by got or preload")
-            elif symbol.type == elf.STT_FUNC:
+        for name, symbol in _definitions(module, functions):
+            address = module.bias + symbol.link_address
+            if symbol.type == elf.STT_FUNC:
+                hooked.setdefault(symbol.link_address, self._divert(name, address))
+            elif ifunc.is_resolver(symbol) and self.attached and not self.is_ready:
+                self._divert(name, self.call(address))
+            elif ifunc.is_resolver(symbol) and self.watches_closely:
+                # It cannot be run before its module is relocated, and is run before any call of its choice.
                 self._installation.found.add(name)
-                if symbol.link_address not in hooked:  # of aliases, the first serves for all
-                    hooked[symbol.link_address] = self._divert(
-                        name, module, module.bias + symbol.link_address
-                    )
+                self._resolvers += ((name, address),)
+                self._set_hooks(module, address, self.notice_hook(len(self._resolvers)))
         return hooked
 
-    def _divert(self, name: str, module: Module, address: int) -> int:
-        patcher, point = self.patchers[module], Point(address, When.ARRIVAL)
+    def _set_hooks(self, module: Module, address: int, *hooks: Hook) -> None:
+        patcher = self.patchers[module]
+        patcher.commit(patcher.prepare({Point(address, When.ARRIVAL): hooks}))
+
+    def on_notice(self, task: Task, word: int, frame: int) -> None:
+        """A thread is about to run a resolver."""
+        name, resolver = self._resolvers[word - 1]
+        if patcher := self.patcher_at(resolver):
+            self._set_hooks(patcher.module, resolver)
+            self._divert(name, self.call(resolver))
+
+    def _divert(self, name: str, address: int) -> int:
+        self._installation.found.add(name)
+        if not (patcher := self.patcher_at(address)):
+            warn(f"{name} is not hooked: its code is in no file; hook it by got or preload")
+            return address
+        module, point = patcher.module, Point(address, When.ARRIVAL)
+        if any(hook.diverts for hook in patcher.hooks_at(point)):  # of aliases, the first serves for all
+            return address
         try:
             stub = self.reserve_code(len(trampoline.jump_with_original(0, 0, is_slot=False)), module)
             hook = diverting_hook(self, module, address, stub)
