@@ -148,6 +148,22 @@ def test_only_active_lanes_count(last_line, feature, instructions, costs):
     assert last_line(*instructions) == costs
 
 
+@pytest.mark.parametrize(
+    ("operation", "event", "missing"), [("push", "D1mw", {0, 3}), ("pop", "D1mr", {0, 5})]
+)
+@pytest.mark.parametrize("ways", [8, 4])
+def test_a_miss_in_a_run_of_pushes_or_pops_is_on_its_own_line(
+    compile_c, profile, operation, event, missing, ways
+):
+    lines = [".globl _start", ".balign 64; _start: lea area+4120(%rip), %rsp", *[f"{operation} %rax"] * 7]
+    lines += ["mov $60, %eax", "xor %edi, %edi", "syscall", ".bss", ".balign 4096", "area: .zero 8192", ""]
+    program = compile_c("\n".join(lines), "-g -nostdlib -static", suffix=".s")
+    costs = profile("--cache-sim=yes", f"--D1=32768,{ways},64", program).lines
+    assert [costs["program.s", 3 + step][event] for step in range(7)] == [
+        step in missing for step in range(7)
+    ]
+
+
 @pytest.mark.parametrize("lines", [2, 8, 9])
 def test_a_set_keeps_as_many_lines_as_it_has_ways(last_line, lines):
     visits = [f"mov {4096 * line}(%rbx), %rax" for line in range(lines)]

@@ -224,3 +224,27 @@ def test_the_options_for_helpers_outlast_the_source_tree():
     options = (files("underglass") / "engine" / "image_options").read_text()
     assert "-ffreestanding" in options
     assert "/" not in options
+
+
+def test_a_joined_block_runs_only_after_the_code_before_it(compile_c, cli, tool_file):
+    path = tool_file("""
+        @ug.probe
+        def note_end(code):
+            code.store(code.local, code.input)
+        @ug.probe
+        def check_start(code):
+            code.count(0)
+            with code.when(code.load(code.local) != code.input):
+                code.count(1)
+        class Joiner(ug.Tool):
+            local_size = 8
+            def instrument(self, block):
+                if block.join_previous():
+                    block.before(check_start(), block.address, block.counters(2))
+                last = block.instructions[-1]
+                block.before(note_end(), last.address + len(last.code))
+            def finish(self, process):
+                print(*map(sum, zip(*(count.values for count in process.counts()))))
+    """)
+    joined, strayed = map(int, cli("run", "--tool", path, "-q", "--", compile_c(LOOP), "5").stdout.split())
+    assert (joined > 1000, strayed) == (True, 0)

@@ -229,7 +229,7 @@ class GuestBlock:
     `variant` is 0, unless a probe has switched to another.
     """
 
-    __slots__ = ("_bias", "_file", "_first", "_translations", "instructions", "variant")
+    __slots__ = ("_bias", "_file", "_first", "_join", "_translations", "instructions", "variant")
 
     def __init__(
         self,
@@ -238,10 +238,12 @@ class GuestBlock:
         translations: Translations,
         file: ModuleFile | None,
         bias: int,
+        join: Callable[[], bool],
     ) -> None:
         self.instructions = instructions
         self.variant = variant
         self._translations, self._file, self._bias = translations, file, bias
+        self._join = join
         self._first: Sequence[Attached] = ()
 
     @property
@@ -276,6 +278,13 @@ class GuestBlock:
     ) -> None:
         """As `GuestInstruction.before`, ahead of all the instructions' probes."""
         self._first = (*self._first, self.instructions[0]._attached(probe, input, counters, data, tag, True))
+
+    def join_previous(self) -> bool:
+        """Whether this translation will run only straight after the instruction that precedes it in memory.
+
+        To ask is to make it so, where that is cheap. Any other way here then gets a translation of its own.
+        """
+        return self._join()
 
     def counters(self, count: int = 1, label: object = None) -> int:
         """New counters, which `GuestProcess.counts` gives back with the block's address and the label.

@@ -50,10 +50,14 @@ class Translator:
         origins = repeat(Origin(file, bias, self._tool.shadow, self._snippets))
 
         def instrument(
-            addresses: list[int], codes: list[bytes], specials: list[Special | None], variant: int
+            addresses: list[int],
+            codes: list[bytes],
+            specials: list[Special | None],
+            variant: int,
+            join: Callable[[], bool],
         ) -> tuple[Sequence[Attached], list[GuestInstruction]]:
             instructions = list(map(GuestInstruction, addresses, codes, specials, origins))
-            block = GuestBlock(instructions, variant, translations, file, bias)
+            block = GuestBlock(instructions, variant, translations, file, bias, join)
             self._tool.instrument(block)
             return block._first, instructions
 

@@ -12,6 +12,7 @@ COST_COUNT = len(EVENTS)
 
 PREDICTOR_SIZE, PREDICTOR_HISTORY = 16384, 7  # two-bit counters; the branches whose outcomes help to pick one
 PREDICTED_TARGETS = 512
+USUAL_LINE_BITS = 6
 
 
 class Line(SharedStruct):
@@ -24,17 +25,19 @@ class Line(SharedStruct):
 class Level(SharedStruct):
     """The last level holds addresses: of each set's most recent line, then of its others in order.
 
-    A set of a first level has a word, a pointer to a Line for each way, and a spare Line for each. A Line is
-    in a directory, where probes find it by its address alone, until another needs its place.
+    A set of a first level says where the Line of each way is. That is in a directory, where probes find it by
+    its address alone, until another needs its place; then it is the way's spare. A table of hints would be
+    smaller, but a store whose address waits for a load holds up the loads after it, and doubles the time.
     """
 
     sets: u64  # where they start: an offset in a thread's storage, or for the last level an address
-    directory: u64  # another offset
+    directory: u32  # two more offsets
+    spares: u32
     directory_mask: u32
     line_bits: u32
-    set_size: u32
     set_mask: u32
     ways: u32
+    usual_ways: u32  # the same if its lines and the last level's are of the usual size, or else 0
     padding: u32
 
 
@@ -52,7 +55,7 @@ class Core(SharedStruct):
 
     is_running: u64
     weight: u64  # what one event adds to a counter: 1 or 0
-    clock: u64  # orders the references to a cache. It moves on, past those of a block, at the block's start
+    clock: u64  # orders the references to a cache. It moves on at a jump, and at each line of code
     sums: Annotated[list[int], c_uint64 * (2 * COST_COUNT)]  # two rows of running totals, for the tool to use
     history: u64
     targets: Annotated[list[int], c_uint64 * PREDICTED_TARGETS]
@@ -62,7 +65,8 @@ class Core(SharedStruct):
 class Reference(SharedStruct):
     """The data of a helper's site. For an irregular access, its description follows."""
 
+    time: u32  # since the clock last moved
     start: i32  # from the input to the first byte
-    age: u32  # how far the clock is ahead of this reference
     size: u16
     sum: u16  # the index in Core.sums of the event that its first counter counts
+    run: i32  # how many pops just before it have no probe; or pushes, negated

@@ -13,6 +13,7 @@ from underglass.analysis.caches.layouts import (
     COST_FETCH,
     COST_READ,
     COST_WRITE,
+    USUAL_LINE_BITS,
     Core,
     Level,
     Line,
@@ -22,6 +23,7 @@ from underglass.analysis.caches.sites import KINDS
 from underglass.engine.shadows import describe
 from underglass.x86 import accesses
 from underglass.x86.accesses import Access
+from underglass.x86.codegen.registers import RSP
 
 if TYPE_CHECKING:
     from underglass.analysis.caches.layouts import Simulation
@@ -30,6 +32,7 @@ _LINE_BITS = Line.SIZE.bit_length() - 1
 _VECTOR, _WIDEST = 16, 64  # bytes in one reference
 _STATE_SIZE, _STATE_PIECE = 832, 32  # up to the end of the AVX registers (Intel SDM vol. 1, 13.4)
 _IS_RUNNING, _WEIGHT, _CLOCK, _SUMS = map(Core.offset, ("is_running", "weight", "clock", "sums"))
+_WORD, _LONGEST_RUN = 8, 8  # of the stack; so many words lie in at most two lines
 _BARE = 1  # the variant with no probes
 _IRREGULAR = (
     accesses.MASKED,
@@ -82,12 +85,12 @@ def _count_step(code: ProbeCode, sum: int) -> None:
 
 
 @probe
-def _tick(code: ProbeCode, references: int) -> None:
-    code.add(code.local + _CLOCK, references)
+def _tick(code: ProbeCode, time: int) -> None:
+    code.add(code.local + _CLOCK, time)
 
 
 @probe
-def _refer(code: ProbeCode, directory: _Directory, size: int, age: int, helper: str) -> None:
+def _refer(code: ProbeCode, directory: _Directory, size: int, time: int, helper: str) -> None:
     """One comparison finds both that the line is in the cache, and that it holds the whole reference."""
     room = (1 << directory.line_bits) - size
     if room < 0:
@@ -97,10 +100,12 @@ def _refer(code: ProbeCode, directory: _Directory, size: int, age: int, helper: 
     line = code.local + place + directory.start
     with code.when(code.input - code.load(line + Line.offset("address")) > room):
         code.call(helper)
-    code.store(line + Line.offset("used"), code.load(code.local + _CLOCK) - age)
+    code.store(line + Line.offset("used"), code.load(code.local + _CLOCK) + time)
 
 
-_pack_reference = lru_cache(maxsize=1 << 16)(lambda *fields: bytes(Reference(*fields)))
+@lru_cache(maxsize=1 << 16)
+def _reference(sum: int, time: int = 0, start: int = 0, size: int = 0, run: int = 0) -> bytes:
+    return bytes(Reference(time, start, size, sum, run))
 
 
 class _Step(NamedTuple):
@@ -126,6 +131,9 @@ class Instrumenter:
             _Directory.of(simulation.instructions),
             _Directory.of(simulation.data),
         )
+        # Between two ticks, the code runs forward within one period. So an instruction's place in that is its
+        # time, and has two moments for its references.
+        self._period = 1 << min(simulation.instructions.line_bits, USUAL_LINE_BITS)
         self._has_caches = bool(simulation.last.ways)
         self._starts_stopped = not simulation.is_running
         self._predicts, self._changes_are_writes = predicts, changes_are_writes
@@ -151,48 +159,63 @@ class Instrumenter:
 
     def _plan(self, block: GuestBlock, sums: int) -> _Plan:
         """A fetch goes as early as its order among accesses allows, to need no saving of the flags."""
-        instructions, line_size = block.instructions, 1 << self._instructions.line_bits
-        made = [
-            self._references_of(touched := each.accesses, each.code if touched and touched[0].atomic else b"")
-            for each in instructions
-        ]
-        last_line = instructions[-1].address + len(instructions[-1].code) - 1 & -line_size
+        period, line_size = self._period, 1 << self._instructions.line_bits
         owners, kinds, attachments = bytearray(), bytearray(), list[_Attachment]()
-        counter, earliest, fetched, age = 1, block.before, 0, sum([len(each) for each, _ in made])
-        if self._has_caches:
-            attachments.append(
-                (earliest, _tick(max(age, (last_line - block.address) // line_size + 2)), None, 0, b"")
-            )
+        counter, earliest, timed = 1, block.before, 0
+        run, next_word = 0, 0  # the pushes or pops so far, and where the next would be
+        if not self._has_caches:
+            timed = 1 << 64
+        elif not self._starts_stopped and block.join_previous():
+            timed = block.address + -block.address % period
 
         def add(index: int, kind: int) -> int:
             owners.append(index)
             kinds.append(kind)
             return len(KINDS[kind].counted)
 
-        for index, (instruction, (references, retries)) in enumerate(zip(instructions, made, strict=True)):
-            start, size = instruction.address, len(instruction.code)
-            if self._has_caches and start + size > fetched:
-                for line in range(max(fetched, start & -line_size), start + size, line_size):
-                    later = (last_line - line) // line_size
-                    data = _pack_reference(start - line, later, size, sums + COST_FETCH + 1)
-                    attachments.append(
-                        (earliest, _refer(self._instructions, 1, later, "fetch"), line, counter, data)
-                    )
-                    fetched = line + line_size
-                counter += add(index, sites.FETCH)
-            for access in references:
-                earliest, age = instruction.before, age - 1
-                kind, steps = self._site_of(access, age, sums)
+        for index, instruction in enumerate(block.instructions):
+            start, size, touched = instruction.address, len(instruction.code), instruction.accesses
+            if start + size > timed:
+                for at in range(max(timed, start & -period), start + size, period):
+                    attachments.append((earliest, _tick(2 * period), None, 0, b""))
+                    if not timed or not at % line_size:
+                        data = _reference(sums + COST_FETCH + 1, 0, start - at, size)
+                        fetch = _refer(self._instructions, 1, 0, "fetch")
+                        attachments.append((earliest, fetch, at, counter, data))
+                    timed = at + period
+                counter, run = counter + add(index, sites.FETCH), 0
+            references, retries = self._references_of(
+                touched, instruction.code if touched and touched[0].atomic else b""
+            )
+            if run or references:
+                move = instruction.stack_move
+                if not (len(references) == 1 and self._is_push_or_pop(references[0], move)):
+                    run *= not (references or move)
+                else:
+                    run = run + 1 if move == next_word and run < _LONGEST_RUN else 1
+                    next_word = _WORD if move == _WORD else -_WORD
+            for number, access in enumerate(references):
+                time = 2 * ((start + size - 1) % period) + bool(number)
+                skipped = max(run - 2, 0)  # Only the first and the last of a run can be new to their lines.
+                if skipped:
+                    del attachments[-1]
+                earliest = instruction.before
+                kind, steps = self._site_of(access, time, sums, skipped * next_word // _WORD)
                 attachments += [(earliest, it.probe, it.input, counter + it.counter, it.data) for it in steps]
                 counter += add(index, kind)
             if self._predicts and instruction.kind in _PREDICTIONS:
                 kind, helper, input = _PREDICTIONS[instruction.kind]
-                data = _pack_reference(0, 0, 0, sums + KINDS[kind].counted[0])
+                data = _reference(sums + KINDS[kind].counted[0])
                 attachments.append((instruction.before, helper, input, counter, data))
                 counter += add(index, kind)
             elif self._predicts and (retries or instruction.kind == "repeated"):
                 add(index, sites.REPEAT)
         return bytes(owners), bytes(kinds), attachments
+
+    def _is_push_or_pop(self, access: Access, move: object) -> bool:
+        """And of a word, which is never the case with lines too short for a run."""
+        is_usual = access.base == RSP and access.size == _WORD and self._data.line_bits >= USUAL_LINE_BITS
+        return is_usual and move == (-_WORD if access.writes else _WORD)
 
     def _find_references(self, touched: tuple[Access, ...], atomic_code: bytes) -> tuple[list[Access], bool]:
         """In order, and whether there is a loop. Valgrind makes one of any atomic change but `cmpxchg`."""
@@ -201,19 +224,19 @@ class Instrumenter:
         ordered += sorted(touched, key=lambda access: not access.reads)
         return [piece for access in ordered if self._has_caches for piece in _pieces(access)], retries
 
-    def _find_site(self, access: Access, age: int, sums: int) -> _Site:
+    def _find_site(self, access: Access, time: int, sums: int, run: int) -> _Site:
         is_write = access.writes and (self._changes_are_writes or not access.reads)
         first, lanes = sums + (COST_WRITE if is_write else COST_READ), access.lanes
         certain, some = (sites.WRITE, sites.SOME_WRITES) if is_write else (sites.READ, sites.SOME_READS)
         is_span = bool(lanes and lanes.kind in _SPANS and lanes.mask_file == accesses.OPMASK)
         if lanes and lanes.kind in _IRREGULAR and not is_span:
-            return some, (_Step("lanes", access, _pack_reference(0, age, 0, first) + describe(access, 0)),)
+            return some, (_Step("lanes", access, _reference(first, time) + describe(access, 0)),)
         helper, description = ("span", describe(access, 0)) if is_span else ("access", b"")
 
         def step(at: int, size: int) -> _Step:
-            data = _pack_reference(-at, age, access.size, first + 1) + description
+            data = _reference(first + 1, time, -at, access.size, run) + description
             part = access._replace(displacement=access.displacement + at)
-            return _Step(_refer(self._data, size, age, helper), part, data)
+            return _Step(_refer(self._data, size, time, helper), part, data)
 
         if lanes and lanes.kind == accesses.REPEATED:  # Its block runs once more, to find that it is done.
             return some, (_Step(_count_step(first), None, b""), step(0, access.size)._replace(counter=1))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from underglass import Tool
-from underglass.analysis.caches.layouts import COST_COUNT, Core, Level, Line, Simulation
+from underglass.analysis.caches.layouts import COST_COUNT, USUAL_LINE_BITS, Core, Level, Line, Simulation
 
 if TYPE_CHECKING:
     from underglass import GuestProcess
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from underglass.analysis.caches.options import SimulationOptions
     from underglass.analysis.caches.probes import Instrumenter
 
-_WORD, _LINE_SIZE = 8, 64
+_LINE_SIZE, _OFFSET_SIZE = 64, 4
 _PLACES_FOR_A_LINE, _MOST_PLACES = 8, 1 << 20  # in a directory, so that few lines want the same
 
 
@@ -30,18 +30,19 @@ class SimulatingTool(Tool):
         self.width = COST_COUNT if self.caches or self.predicts else 1  # of a row of costs
         self.local_size = Core.SIZE + own_size
         if self.caches:
-            self.simulation.instructions = self._in_thread(self.caches.instructions)
-            self.simulation.data = self._in_thread(self.caches.data)
-            self.simulation.last = _level(self.caches.last, _WORD)
+            self.simulation.instructions = self._in_thread(self.caches.instructions, self.caches.last)
+            self.simulation.data = self._in_thread(self.caches.data, self.caches.last)
+            self.simulation.last = _level(self.caches.last)
 
-    def _in_thread(self, cache: Cache) -> Level:
-        level = _level(cache, _WORD + Line.SIZE)
-        level.set_size += _WORD
+    def _in_thread(self, cache: Cache, last: Cache) -> Level:
+        level = _level(cache)
+        level.usual_ways = cache.ways * (cache.line_size == last.line_size == 1 << USUAL_LINE_BITS)
         places = cache.sets * (1 << (cache.ways - 1).bit_length()) * _PLACES_FOR_A_LINE
         level.directory_mask = max(min(places, _MOST_PLACES), cache.sets) - 1
         level.directory = self.local_size + -self.local_size % _LINE_SIZE
-        level.sets = level.directory + (level.directory_mask + 1) * Line.SIZE
-        self.local_size = level.sets + cache.sets * level.set_size
+        level.spares = level.directory + (level.directory_mask + 1) * Line.SIZE
+        level.sets = level.spares + cache.sets * cache.ways * Line.SIZE
+        self.local_size = level.sets + cache.sets * (1 + cache.ways) * _OFFSET_SIZE
         return level
 
     @property
@@ -74,8 +75,5 @@ class SimulatingTool(Tool):
         ]
 
 
-def _level(cache: Cache, way_size: int) -> Level:
-    line_bits = cache.line_size.bit_length() - 1
-    return Level(
-        line_bits=line_bits, set_size=cache.ways * way_size, set_mask=cache.sets - 1, ways=cache.ways
-    )
+def _level(cache: Cache) -> Level:
+    return Level(line_bits=cache.line_size.bit_length() - 1, set_mask=cache.sets - 1, ways=cache.ways)

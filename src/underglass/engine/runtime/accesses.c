@@ -36,7 +36,7 @@ static int64_t extended(uint64_t number, unsigned size)
     return (int64_t)(number << (64 - 8 * size)) >> (64 - 8 * size);
 }
 
-static uint64_t active_lanes(const struct ug_access *access)
+uint64_t ug_active_lanes(const struct ug_access *access)
 {
     uint8_t bytes[64];
     uint64_t mask = 0, active = 0;
@@ -63,7 +63,7 @@ static uint64_t active_lanes(const struct ug_access *access)
 uint64_t ug_lanes(const struct ug_guest *guest, const struct ug_access *access, uint64_t address,
                   uint64_t addresses[UG_MOST_LANES])
 {
-    uint64_t active = active_lanes(access), size = access->size;
+    uint64_t active = ug_active_lanes(access), size = access->size;
     _Alignas(8) uint8_t indexes[64 + 8] = {0};
     if (access->kind == UG_ACCESS_GATHERED)
         read_vector(access->index, access->index_size * access->count, indexes);

@@ -10,3 +10,6 @@
 __attribute__((visibility("hidden"))) uint64_t ug_lanes(const struct ug_guest *guest,
                                                         const struct ug_access *access, uint64_t address,
                                                         uint64_t addresses[UG_MOST_LANES]);
+
+/* The same bits, without the addresses. */
+__attribute__((visibility("hidden"))) uint64_t ug_active_lanes(const struct ug_access *access);

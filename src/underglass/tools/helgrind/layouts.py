@@ -10,8 +10,8 @@ from underglass.layout import SharedStruct, u16, u32, u64
 # is cut to 44 bits first, which keeps the program, its heap, its libraries and its stacks apart.
 PLANES = 4
 FOLD = (1 << 44) - 1
-FIRST_PLANE = 0x0400_0000_0000
-PLANE_STRIDE = (1 << 44) + 0x10540  # the odd part spreads a word's cells over the cache's sets
+PLANE_STRIDE = (1 << 44) + 0x10340  # the odd part spreads a word and its cells over the cache's sets
+FIRST_PLANE = 0x0400_0000_0000 + PLANE_STRIDE % (1 << 44)
 DEPTHS = 0x0300_0000_0000  # a byte for each page: how many planes it uses
 
 # A cell, from the top: the thread's slot, its clock, the bytes touched, whether written, and a context.

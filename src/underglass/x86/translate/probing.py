@@ -59,9 +59,11 @@ class Statement(Protocol):
     _whole: bool
 
 
-# From each instruction's address, bytes and Special, and the variant: the block's own probes, and statements.
+# From each instruction's address, bytes and Special, the variant and Writer.join: the block's own probes, and
+# its statements.
 Instrument = Callable[
-    [list[int], list[bytes], list[Special | None], int], tuple[Sequence[Attached], Sequence[Statement]]
+    [list[int], list[bytes], list[Special | None], int, Callable[[], bool]],
+    tuple[Sequence[Attached], Sequence[Statement]],
 ]
 
 
@@ -77,6 +79,7 @@ class ProbingWriter(Writer):
         self._live_at: dict[int, int] = {}
         self._saved = False  # the Guest has the status flags
         self._lost = False  # the processor has not
+        self._homed = 0  # the registers that have not changed since a probe of this block borrowed them
 
     def body(self, addresses: list[int], end: int, specials: dict[int, Special], variant: int) -> None:
         data, start = self.source[:2]
@@ -88,9 +91,10 @@ class ProbingWriter(Writer):
             _special_shape(code, mark) if mark else shape_of(code)
             for code, mark in zip(codes, marks, strict=True)
         ]
-        first, statements = self._instrument(addresses, codes, marks, variant)
+        first, statements = self._instrument(addresses, codes, marks, variant, self.join)
         lives = self._liveness(shapes, marks[-1], end)
         self._saved = self._lost = False
+        self._homed = 0
         self._probes(first, statements[0], lives[0])
         if marks[0] and marks[0][0] == kinds.REPEATED and not statements[0]._whole:
             self._loop(statements[0], shapes[0], lives[0])
@@ -112,6 +116,7 @@ class ProbingWriter(Writer):
             else:
                 place(statement.address, state)
                 code += statement.code
+            self._homed &= ~shape.writes
             if kind < kinds.BRANCH:
                 code += _TO_HOME[shape.writes & SCRATCH]
             if statement._after:
@@ -129,6 +134,7 @@ class ProbingWriter(Writer):
         self.place(statement.address)
         self.code += original.translate(None, _REPEAT_PREFIXES)
         self.code += b"\x8d\x49\xff" if 0x67 in original else b"\x48\x8d\x49\xff"  # lea rcx, [rcx - 1]
+        self._homed = 0
         self._probes(statement._after, statement, live)
         self._need_flags(live)
         if shape.flags_written:
@@ -196,7 +202,9 @@ class ProbingWriter(Writer):
                 self._exit(template.always, statement, attached, self._lost)
                 continue
             if template.borrowed:
-                code += template.borrowing
+                # To save one again would make each probe wait for the last to load it.
+                code += sequences.save(template.borrowed & ~self._homed) + template.stack_switch
+                self._homed |= template.borrowed
                 self.place(statement.address, placed := state | template.borrowed)
             start = len(code)
             code += template.code

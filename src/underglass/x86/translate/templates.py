@@ -29,8 +29,8 @@ _EQUALITY = ("eq", "ne")
 
 
 class Template(NamedTuple):
-    borrowing: bytes  # comes first. The code gives the registers back on each way out.
-    borrowed: int
+    stack_switch: bytes  # comes first, once the borrowed registers are in their homes
+    borrowed: int  # The code gives them back on each way out.
     code: bytes
     exits: tuple[tuple[int, Any], ...]  # the end of each jump, and its exit's detail
     counters: tuple[
@@ -158,7 +158,11 @@ class _ProbeEmitter(Emitter):
         other, needed = compared[1], self._liveness.after[index] | self._liveness.at_label[label]
         bits = mask.arguments[1] if mask else None
         if mask:
-            fits = isinstance(bits, int) and fits32(bits) and other == 0 and condition in _EQUALITY
+            fits = (
+                (fits32(bits) if isinstance(bits, int) else not load)
+                and other == 0
+                and condition in _EQUALITY
+            )
             if not fits or mask.result is not subject or needed & subject.bit:
                 return 0
             assert isinstance(mask.arguments[0], Temp)
@@ -174,7 +178,8 @@ class _ProbeEmitter(Emitter):
         if isinstance(constant, int) and fits32(constant):
             self._with_constant(*((0xF6, 0) if mask else (0x80, x86.CMP)), place, width, constant)
         else:
-            self.asm.encode(b"\x39", self._in_register(other, 1), place)
+            assert constant is not None
+            self.asm.encode(b"\x85" if mask else b"\x39", self._in_register(constant, 1), place)  # test; cmp
         self.clobbered |= 1 << FLAGS
         leaving, following = [*code[index + 1 : index + 3], None][:2]
         skips_exit = following and following.op == "label" and following.label == label
@@ -214,7 +219,6 @@ def compile_probe(code: Code) -> Template:
             break
         borrowed |= needed
     start = Assembler()
-    start.code += sequences.save(borrowed)
     if borrowed >> RSP & 1:
         start.code += sequences.load_field(RSP, "stack")
         start.lea(RSP, (RSP, -emitter.frame_size))

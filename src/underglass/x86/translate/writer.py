@@ -63,6 +63,8 @@ class Writer:
         self._literals: list[tuple[int, int]] = []  # the end of a push, and its value
         self._entered: set[int] = set()  # return addresses, which need entries
         self._falling: int | None = None  # where the last block goes on, if no jump there is written yet
+        self._joinable: int | None = None  # the block being written, if the last one runs on into it
+        self._targets: set[int] | None = None
         self._borrow_for_look_up = sequences.save(LOOK_UP_REGISTERS & ~self.stolen)
         self._entry_end = sequences.ENTRY_CHECK + sequences.restore(LOOK_UP_REGISTERS & ~self.stolen)
         self._leave = sequences.save(SCRATCH & ~self.stolen) + sequences.ENTER_WITH_STATUS
@@ -112,12 +114,15 @@ class Writer:
             if (special and special[0] >= kinds.BRANCH) or at in heads or at not in ends:
                 break
         key = head | variant << VARIANT_SHIFT
-        if not self._fall_to(key) and key in self._entered:
+        is_fallen_into = self._fall_to(key)
+        self._joinable = key if is_fallen_into else None
+        if not is_fallen_into and key in self._entered:
             self._entered.remove(key)
             self._entry(key)
         code, translations = self.code, self.translations
         self.heads[key] = host = len(code)
         for end in translations.waiting.pop(key, ())[1:]:
+            self._joinable = None
             pack_int32(code, end - 4, host - end)
             translations.links.extend((end, host))
         self.place(head, PLACE_STOP | PLACE_LINEAR)
@@ -135,6 +140,18 @@ class Writer:
                 copied = self._found.ends[address]
                 self.special(address, data[address - start : copied - start], specials[address])
         self.code += data[copied - start : end - start]
+
+    def join(self) -> bool:
+        """Lets nothing but the last block lead into this one, unless something else is known to."""
+        key, specials = self._joinable, self._found.specials
+        if key is None or key in self._entered or self.source.kind == "changing":
+            return False
+        if self._targets is None:
+            self._targets = {at if it[0] == kinds.REPEATED else it[1] for at, it in specials.items()}
+        if key in self._targets:
+            return False
+        self.heads.pop(key, None)
+        return True
 
     def _fall_to(self, key: int | None) -> bool:
         """Whether the last block runs on into the block `key`, which comes next."""
