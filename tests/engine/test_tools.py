@@ -290,6 +290,24 @@ class Listener(ug.Tool):
         return [event[1:] for event, _ in self.seen if event.kind == kind]
 
 
+def test_shmdt_unmaps_what_is_left_of_the_segment(run):
+    source = """
+        #include <sys/shm.h>
+        int main(void) {
+            int id = shmget(IPC_PRIVATE, 4 * 4096, 0600);
+            char *at = shmat(id, (void *)0x70000000, SHM_RDONLY);
+            shmctl(id, IPC_RMID, 0);
+            mmap(at + 4096, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+            return !shmdt(at + 4096) || shmdt(at) || at[4096];
+        }"""
+    tool, at = run(source, Listener()), 0x70000000
+    assert (at, 4 * 4096, 1, "shared") in tool.of("map")
+    assert [each[:2] for each in tool.of("unmap") if each[0] >> 16 == at >> 16] == [
+        (at, 4096),
+        (at + 8192, 8192),
+    ]
+
+
 def test_every_kind_of_event(run):
     source = """
         void *work(void *_) { return 0; }

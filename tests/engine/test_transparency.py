@@ -41,6 +41,7 @@ def test_a_program_behaves_as_it_does_alone(path, compile_c, cli, warm):
     for tool, words in TOOLS.items():
         run = cli(*words, "-q", "--trace-children=yes", "--", program, env=warm)
         assert (tool, run.returncode, run.stdout) == (tool, alone.returncode, alone.stdout), run.stderr
+        assert "unwatched" not in run.stderr
         if tool == "memcheck" and not directive(source, "unchecked"):
             assert not re.search("Invalid|ninitialised|unaddressable| lost in", run.stderr)
 

@@ -76,8 +76,12 @@ class Installed:
         code, *tables = (memoryview(part)[sent:] for part, sent in zip(parts, self.sent, strict=True))  # type: ignore[arg-type]
         buffers: list[Any] = [code, parcel, *tables]
         size = Parcel.SIZE + sum(each.nbytes for each in (code, *tables))
-        if os.pwritev(memory.fileno(), buffers, self.code + self.sent[0]) < size:
-            raise ProcessLookupError(memory.pid)
+        try:
+            if os.pwritev(memory.fileno(), buffers, self.code + self.sent[0]) < size:
+                raise ProcessLookupError(memory.pid)
+        finally:
+            for view in code, *tables:  # A traceback would keep them, and the translations could not grow.
+                view.release()
         self.sent = sizes
         return self.code + sizes[0]
 

@@ -56,4 +56,4 @@ def explain(process: GuestProcess, problem: int, first: int, second: int) -> lis
         return ["Warning: the program may not set its gs base, which the engine uses. It gets EINVAL."]
     call = SYSCALLS[first].name if first in SYSCALLS else f"system call {first}"
     what = f"ioctl {second:#x}" if call == "ioctl" else f"this use of {call}" if first in SYSCALLS else call
-    return [f"Warning: {what} is unknown. It runs, but tools do not see what it reads and writes."]
+    return [f"Warning: {what} is unknown. It has run, but tools do not see what it reads and writes."]

@@ -40,8 +40,9 @@ TURN_OF_TARGET, TURN_OF_CONTROLLER = range(2)
     ASK_SNIPPETS,  # see area_layouts.py
     ASK_CALL,  # a system call that has returned: its number, its result, the address of its arguments
     ASK_LOCK,  # the flags of mlockall; the answer is an errno
+    ASK_DETACHING,  # the address that shmdt is about to be given
     RETURNED,  # not a question: the result of a function that the controller asked for
-) = range(17)
+) = range(18)
 
 (
     PROBLEM_MEMORY,

@@ -51,6 +51,7 @@ if host_machine.cpu_family() == 'x86_64'
       'runtime/snippets.c',
       'runtime/stacks.c',
       'runtime/threads.c',
+      'runtime/user_dispatch.c',
       'runtime/wrapping.c',
       'runtime/x86.S',
     ),

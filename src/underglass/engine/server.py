@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
+from threading import Condition
 from typing import TYPE_CHECKING, Protocol
 
 from underglass.engine import layouts
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 _EVENT_NAMES = {kind: name for name, kind in KINDS.items()}
 _PRINTING_REQUESTS = (0x1403, 0x1404)
 _COUNT_ERRORS = 0x1201
-_GREETING_TIME = 2  # seconds
+_GREETING_TIME, _STOPPED_TIME = 2, 0.05  # seconds
 
 
 class Session(Library, Protocol):
@@ -71,7 +72,7 @@ class Server:
         self.asking = 0
         self.is_finished = False
         self.own_pid = pid  # which differs in another pid namespace
-        self._mailbox = Mailbox(channel, slot, self._is_alive)
+        self._mailbox = Mailbox(channel, slot, self._after_silence)
         self._arenas, self._parent = arenas, parent
         self._modules: list[Module] = list(parent._modules) if parent else []
         self._tables: dict[ModuleFile, int] = (
@@ -165,11 +166,17 @@ class Server:
         """End the process, whose thread is waiting for an answer."""
         self._mailbox.send(True, 0, self.base + self.image.symbols["ug_abandon"], (status,))
 
+    def _after_silence(self) -> bool:
+        """A process that is stopped in a `call` must not hold up the others: one may be about to wake it."""
+        if self.asking and proc.is_stopped(self.pid):
+            Condition(self.session.lock).wait(_STOPPED_TIME)  # gives the lock up, at any depth
+        return self._is_alive()
+
     def _is_alive(self) -> bool:
         """After an exec, the memory that we have open is empty."""
         if self._has_started:
             return bool(self.memory.read_some(self.base, 1))
-        return _is_running(self.pid) or time.monotonic() < self._born + _GREETING_TIME
+        return proc.is_running(self.pid) or time.monotonic() < self._born + _GREETING_TIME
 
     def is_ours(self) -> bool:
         """Whether `pid` surely names this process."""
@@ -226,6 +233,17 @@ class Server:
             if each.path != "[vsyscall]"
         )
         return next(filter(None, errors), 0)
+
+    def _detaching(self, address: int, *_: int) -> None:
+        """shmdt takes each piece of one segment that still lies where an attachment at `address` put it."""
+        pieces = [
+            each
+            for each in self.space.mappings()
+            if each.path.startswith("/SYSV") and each.start - each.file_offset == address
+        ]
+        for each in pieces:
+            if each.inode == pieces[0].inode:
+                self.call("ug_unmapped", each.start, each.end - each.start)
 
     def _forked(self, pid: int, slot: int, _: int) -> None:
         self._mailbox.slot.child = 0
@@ -345,16 +363,9 @@ def _find_memory(pid: int, token_address: int, token: int) -> proc.Memory:
             if memory.read_some(token_address, 8) == token.to_bytes(8, "little"):
                 return memory
             memory.close()
-    if not _is_running(pid):
+    if not proc.is_running(pid):
         raise ProcessLookupError(pid)
     raise ProcessError(f"the memory of process {pid} cannot be opened; run as root")
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return proc.fields(pid)["State"][0] not in "ZX"
-    except ProcessLookupError:
-        return False
 
 
 _HANDLERS: dict[int, Callable[..., int | None]] = {
@@ -363,6 +374,7 @@ _HANDLERS: dict[int, Callable[..., int | None]] = {
     layouts.ASK_MAPPED: Server._mapped,
     layouts.ASK_UNMAPPED: Server._unmapped,
     layouts.ASK_LOCK: Server._lock,
+    layouts.ASK_DETACHING: Server._detaching,
     layouts.ASK_FORKED: Server._forked,
     layouts.ASK_EXEC: Server._exec,
     layouts.ASK_END: Server._end,

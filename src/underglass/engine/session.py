@@ -226,15 +226,16 @@ class Session:
                 except Exception:
                     os.kill(pid, signal.SIGKILL)
                     raise
+                if not injected:
+                    with self.lock:
+                        report.log.say(
+                            "Warning: a program that is not a 64-bit one runs unwatched.", level=ALWAYS
+                        )
         with self.lock:
             if old and pid:
                 old.finish()
             self._passing.discard(report)
             if not injected:
-                if pid:
-                    report.log.say(
-                        "Warning: a program that is not a 64-bit one runs unwatched.", level=ALWAYS
-                    )
                 if not old or old.is_finished:
                     self._close(report)
                 return
@@ -295,6 +296,6 @@ class Session:
                 obstacle = str(error)
                 if is_borrowed:
                     report.close()
-        if obstacle:
+        if obstacle and (server.own_pid != server.pid or proc.is_running(tid)):
             log.say(f"Warning: {name} runs unwatched: {obstacle}", level=ALWAYS)
         return not obstacle

@@ -74,6 +74,21 @@ def threads(pid: int) -> list[int]:
         raise ProcessLookupError(pid) from None
 
 
+def is_running(pid: int) -> bool:
+    """One that is dying loses its memory some time before it is a zombie."""
+    try:
+        return "VmSize" in fields(pid)
+    except ProcessLookupError:
+        return False
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has stopped any of its threads."""
+    with suppress(ProcessLookupError):
+        return any(fields(tid)["State"][0] in "Tt" for tid in threads(pid))
+    return False
+
+
 def known_elsewhere_as(pid: int) -> Iterator[int]:
     """The processes that have this id in a pid namespace below ours."""
     for name in filter(str.isdecimal, os.listdir("/proc")):

@@ -103,6 +103,11 @@ void lock_pages(bool locked)
     (locked ? ug_lock : ug_unlock)(&pages_lock);
 }
 
+bool has_changing_code(void)
+{
+    return __atomic_load_n(&page_count, __ATOMIC_RELAXED);
+}
+
 static uint64_t first_page_from(uint64_t address)
 {
     uint64_t low = 0, high = page_count;
@@ -274,7 +279,7 @@ static void retire(uint32_t index)
 void code_changed(struct thread *thread, uint64_t start, uint64_t size, bool executable, bool writable,
                   bool gone)
 {
-    if (__atomic_load_n(&page_count, __ATOMIC_RELAXED)) {
+    if (has_changing_code()) {
         ug_lock(&pages_lock);
         for (uint64_t index = first_page_from(start); index < page_count && pages[index] < start + size;
              index++) {

@@ -48,6 +48,12 @@ struct arrival {
     uint64_t call_mask; /* that of the call that it interrupted */
 };
 
+struct user_dispatch {
+    bool is_on;
+    uint64_t start, size; /* of the calls that always pass; it may wrap round */
+    uint64_t selector;
+};
+
 #define RUNTIME_STACK_SIZE (256 << 10)
 #define SIGNAL_STACK_SIZE (64 << 10)
 #define FLOATS_SIZE (16 << 10)
@@ -70,6 +76,7 @@ struct thread {
     uint64_t call_mask; /* that of a call such as ppoll, while `has_call_mask` */
     bool has_call_mask;
     stack_t alternate;
+    struct user_dispatch user_dispatch;
     struct actions *actions;
     uint64_t held; /* those of FAULTS that were sent, and wait to be unblocked */
     struct arrival arrival;
@@ -144,6 +151,7 @@ static inline bool wanted(uint64_t kind)
 /* code.c */
 uint64_t *make_jump_table(void);
 void lock_pages(bool locked);
+bool has_changing_code(void);
 const struct ug_place *find_place(uint64_t host, uint64_t *address, uint64_t *distance);
 void code_changed(struct thread *thread, uint64_t start, uint64_t size, bool executable, bool writable,
                   bool gone);
@@ -165,6 +173,10 @@ void forget_locking(void);
 /* seccomp.c */
 int64_t confine(struct thread *thread, uint64_t number, const uint64_t arguments[6]);
 void enforce_strict_mode(uint64_t number);
+
+/* user_dispatch.c */
+int64_t set_user_dispatch(struct thread *thread, const uint64_t arguments[6]);
+bool dispatch_to_program(struct thread *thread, uint64_t next);
 
 /* signals.c and frames.c */
 void take_over_signals(struct actions *actions);
@@ -191,6 +203,7 @@ void leave(struct thread *thread, uint64_t number, uint64_t status);
 _Noreturn void die(struct thread *thread, const siginfo_t *info);
 
 /* calls.c */
+void return_from_call(struct ug_guest *guest, uint64_t next, uint64_t result);
 int64_t pass_on(struct thread *thread, uint64_t number, const uint64_t arguments[6]);
 
 #pragma GCC visibility pop

@@ -192,25 +192,30 @@ static bool is_refused(struct thread *thread, uint64_t start, uint64_t size)
     return true;
 }
 
-static void unmapped(struct thread *thread, uint64_t start, uint64_t size)
+/* For the controller too. */
+void ug_unmapped(struct thread *thread, uint64_t start, uint64_t size)
 {
     code_changed(thread, start, size, false, false, true);
     tell(thread, UG_EVENT_UNMAP, start, size, 0, NULL);
 }
 
-static int64_t map(struct thread *thread, const uint64_t arguments[6])
+static void mapped(struct thread *thread, uint64_t start, uint64_t size, uint64_t protection, uint64_t flags)
 {
-    uint64_t size = whole_pages(arguments[1]), protection = arguments[2], flags = arguments[3];
-    if (flags & MAP_FIXED && is_refused(thread, arguments[0], size))
-        return -ENOMEM;
-    int64_t start = pass_on(thread, __NR_mmap, arguments);
-    if (failed(start))
-        return start;
     lock_if_asked(start, size);
     code_changed(thread, start, size, false, false, true);
     if ((protection & (PROT_EXEC | PROT_WRITE)) == PROT_EXEC && !(flags & (MAP_ANONYMOUS | MAP_SHARED)))
         ask(thread, UG_ASK_MAPPED, start, size, 0);
     tell(thread, UG_EVENT_MAP, start, size, protection, flags & MAP_SHARED ? "shared" : NULL);
+}
+
+static int64_t map(struct thread *thread, const uint64_t arguments[6])
+{
+    uint64_t size = whole_pages(arguments[1]), flags = arguments[3];
+    if (flags & MAP_FIXED && is_refused(thread, arguments[0], size))
+        return -ENOMEM;
+    int64_t start = pass_on(thread, __NR_mmap, arguments);
+    if (!failed(start))
+        mapped(thread, start, size, arguments[2], flags);
     return start;
 }
 
@@ -224,7 +229,7 @@ static int64_t unmap(struct thread *thread, const uint64_t arguments[6])
     for (uint64_t end = start + size; start < end && !result;) {
         struct ug_own_range own = first_own_in(start, end);
         if (start < own.start) {
-            unmapped(thread, start, own.start - start);
+            ug_unmapped(thread, start, own.start - start);
             result = ug_call_now(__NR_munmap, (uint64_t[6]){start, own.start - start});
         }
         start = own.end;
@@ -248,13 +253,37 @@ static int64_t remap(struct thread *thread, const uint64_t arguments[6])
         if (arguments[3] & MREMAP_DONTUNMAP)
             tell(thread, UG_EVENT_MAP, old, old_size, PROT_READ | PROT_WRITE, NULL);
         else
-            unmapped(thread, old, old_size);
+            ug_unmapped(thread, old, old_size);
     } else if (size < old_size) {
-        unmapped(thread, old + size, old_size - size);
+        ug_unmapped(thread, old + size, old_size - size);
     }
     if (size > kept)
         tell(thread, UG_EVENT_MAP, start + kept, size - kept, PROT_READ | PROT_WRITE, NULL);
     return result;
+}
+
+static int64_t attach_segment(struct thread *thread, const uint64_t arguments[6])
+{
+    struct shmid64_ds segment = {0};
+    ug_syscall(__NR_shmctl, arguments[0], IPC_STAT, (uint64_t)&segment,
+               0); /* If this fails, so will shmat. */
+    uint64_t size = whole_pages(segment.shm_segsz), flags = arguments[2];
+    if (flags & SHM_REMAP && is_refused(thread, arguments[1] & -UG_PAGE_SIZE, size))
+        return -ENOMEM;
+    int64_t start = pass_on(thread, __NR_shmat, arguments);
+    if (!failed(start))
+        mapped(thread, start, size,
+               PROT_READ | (flags & SHM_RDONLY ? 0 : PROT_WRITE) | (flags & SHM_EXEC ? PROT_EXEC : 0),
+               MAP_SHARED);
+    return start;
+}
+
+/* Only the list of mappings tells what is left of the segment, and the controller has that. */
+static int64_t detach_segment(struct thread *thread, const uint64_t arguments[6])
+{
+    if (wanted(UG_EVENT_UNMAP) || has_changing_code())
+        ask(thread, UG_ASK_DETACHING, arguments[0], 0, 0);
+    return ug_call_now(__NR_shmdt, arguments);
 }
 
 static int64_t move_break(struct thread *thread, const uint64_t arguments[6])
@@ -287,19 +316,18 @@ int64_t change_mappings(struct thread *thread, uint64_t number, const uint64_t g
         return remap(thread, arguments);
     case __NR_brk:
         return move_break(thread, arguments);
+    case __NR_shmat:
+        return attach_segment(thread, arguments);
+    case __NR_shmdt:
+        return detach_segment(thread, arguments);
     }
     uint64_t start = arguments[0], size = whole_pages(arguments[1]), detail = (uint32_t)arguments[2];
-    if (number != __NR_shmat && touches_shadow(start, size))
+    if (touches_shadow(start, size))
         return -ENOMEM;
     int64_t result = pass_on(thread, number, arguments);
-    struct shmid64_ds segment;
     if (failed(result))
         return result;
-    if (number == __NR_shmat) {
-        if (ug_syscall(__NR_shmctl, arguments[0], IPC_STAT, (uint64_t)&segment, 0) == 0)
-            tell(thread, UG_EVENT_MAP, result, whole_pages(segment.shm_segsz), PROT_READ | PROT_WRITE,
-                 "shared");
-    } else if (number != __NR_madvise) {
+    if (number != __NR_madvise) {
         code_changed(thread, start, size, detail & PROT_EXEC, detail & PROT_WRITE, false);
         tell(thread, UG_EVENT_PROTECT, start, size, detail, NULL);
     } else if (detail == MADV_DONTNEED || detail == MADV_REMOVE) {

@@ -223,6 +223,7 @@ static int64_t fork_process(struct thread *thread, uint64_t number, const uint64
         thread_count = 1;
         stopped = stopping_lock = thread->guest.pending = 0;
         thread->held = 0;
+        thread->user_dispatch.is_on = false;
         forget_locking();
         thread->guest.borrows_memory = false;
         thread->guest.tid = ug_syscall(__NR_gettid, 0, 0, 0, 0);
