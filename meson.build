@@ -14,6 +14,7 @@ install_subdir('src/underglass', install_dir: python.get_install_dir())
 # One line for each package that has C.
 subdir('src/underglass/dwarf')
 subdir('src/underglass/symbols/unwind')
+subdir('src/underglass/reports/readers')
 subdir('src/underglass/runtime')
 subdir('src/underglass/analysis/calls')
 subdir('src/underglass/analysis/definedness')

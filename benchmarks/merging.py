@@ -1,7 +1,7 @@
 """The time and memory that `underglass report DIR` takes for many ranks: python benchmarks/merging.py [RANKS]
 
-Valgrind writes the files of one real rank. Each copy then gets costs of its own in the program's
-functions, as the ranks of a job would, and keeps those of the start-up code.
+The files of one real rank are Valgrind's, or for JSON ours. Each copy gets costs of its own in the program's
+functions. Every line of every file is read and added, whether or not it differs.
 """
 
 import os
@@ -18,13 +18,14 @@ PROGRAM = (
     + "".join(f"void step{n}(void) {{\nchar *p = malloc(999);\n{it}\n}}\n" for n, it in enumerate(STEPS))
     + f'int main(void) {{\n{"".join(f"step{n}();" for n in range(len(STEPS)))}\nputs("");\n}}\n'
 )
-TOOLS = {
-    "memcheck": "--xml=yes --xml-file=sample",
-    "massif": "--massif-out-file=sample",
-    "cachegrind": "--cachegrind-out-file=sample",
-    "callgrind": "--callgrind-out-file=sample",
-}
 OURS = Path(sys.executable).with_name("underglass")
+TOOLS = {
+    "XML": ["valgrind", "--xml=yes", "--xml-file=sample"],
+    "JSON": [OURS, "memcheck", "--json-file=sample"],
+    "massif": ["valgrind", "--tool=massif", "--massif-out-file=sample"],
+    "cachegrind": ["valgrind", "--tool=cachegrind", "--cache-sim=yes", "--cachegrind-out-file=sample"],
+    "callgrind": ["valgrind", "--tool=callgrind", "--callgrind-out-file=sample"],
+}
 
 
 def of_rank(text: str, rank: int) -> str:
@@ -35,8 +36,7 @@ def of_rank(text: str, rank: int) -> str:
 
 
 def measure(tool: str, ranks: int) -> str:
-    command = ["valgrind", "-q", f"--tool={tool}", *TOOLS[tool].split(), "./program"]
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run([*TOOLS[tool], "./program"], check=True, capture_output=True)
     sample = Path("sample").read_text()
     # With compressed names, a function may be named first where it is called.
     for number, name in re.findall(r"fn=(\(\d+\)) (step\d+)", sample):

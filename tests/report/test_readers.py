@@ -94,6 +94,23 @@ def test_equal_text_with_other_names_is_not_taken_for_the_same(put):
     assert set(rows_of(put("b", CALLGRIND.replace("parse", "scan")))) == {"main", "scan", "write"}
 
 
+def test_ranks_add_up_whatever_their_aliases_and_beyond_64_bits(put):
+    most = 2**64 - 1
+    first = put("a", f"events: Ir\nfn=(1) f\n1 {most}\nfn=(2) g\n1 -5\n")
+    second = put(
+        "b", f"events: Ir\nfn=(1) g\n1 -{most}\nfn=(2) f\n" + "".join(f"{n} {most}\n" for n in range(3000))
+    )
+    [costs] = gather([first, second]).costs.values()
+    assert {it.name: own for it, own in costs.own.items()} == {"f": (3001 * most,), "g": (-5 - most,)}
+    assert (costs.lines["???", 1], len(costs.lines)) == ((most - 5,), 3000)
+
+
+@pytest.mark.parametrize("line", ["fn=(1 f", "fn=(1f) g", "1 2 3", "1 0x", "1 1e3", f"{2**32} 1", "calls=1"])
+def test_a_malformed_line_of_a_profile_is_quoted(put, line):
+    with pytest.raises(InputError, match=re.escape(f"a:3: {line!r} is neither")):
+        read(put("a", f"events: Ir\nfn=f\n{line}\n1 1\n"))
+
+
 def test_a_cachegrind_function_includes_its_inlined_lines(put):
     assert rows_of(put("a", cachegrind()))["parse"][0] == (600, 5)
 

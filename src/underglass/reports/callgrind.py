@@ -62,13 +62,16 @@ class CallProfile:
         """Of one or more with the same events."""
         whole = cls(profiles[0].events, profiles[0].command, profiles[0].descriptions)
         for profile in profiles:
-            for function, costs in profile.costs.items():
-                for position, own in costs.items():
-                    whole.add(function, position, own)
-            for function, calls in profile.calls.items():
-                for call, figures in calls.items():
-                    whole.add_call(function, call, figures[0], figures[1:])
+            profile.add_to(whole)
         return whole
+
+    def add_to(self, whole: "CallProfile") -> None:
+        for function, costs in self.costs.items():
+            for position, own in costs.items():
+                whole.add(function, position, own)
+        for function, calls in self.calls.items():
+            for call, figures in calls.items():
+                whole.add_call(function, call, figures[0], figures[1:])
 
     def totals(self) -> list[int]:
         rows = (costs for own in self.costs.values() for costs in own.values())

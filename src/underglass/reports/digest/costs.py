@@ -1,6 +1,7 @@
 """The sum of profiles that count the same events."""
 
 from collections import Counter, defaultdict
+from functools import cache
 from typing import NamedTuple
 
 from underglass.reports.callgrind import CallProfile, Function
@@ -8,10 +9,8 @@ from underglass.reports.digest.names import is_recursive, without_level
 from underglass.reports.digest.ranks import Spread
 from underglass.reports.digest.sources import Line, is_systems
 from underglass.reports.profile import Costs, accumulate, column_sums
-from underglass.reports.readers.stretches import CostRun, Stretch
+from underglass.reports.readers.ledger import CostRun, Ledger
 from underglass.reports.writer import command_line
-
-_MOST_WAITING = 20_000
 
 
 class Row(NamedTuple):
@@ -42,7 +41,8 @@ class CostSum:
         self.calls: dict[tuple[Function, Function], Costs] = {}
         self.call_lines: dict[Line, Costs] = {}
         self._weights: defaultdict[Function, defaultdict[Line, int]] = defaultdict(lambda: defaultdict(int))
-        self._waiting: Counter[Stretch] = Counter()
+        self._ledger = Ledger(first.events)
+        self._spread_of = cache(lambda fields: self.spreads[without_level(Function(*fields))])
 
     @property
     def event(self) -> str:
@@ -54,20 +54,19 @@ class CostSum:
 
     def add(self, run: CostRun, rank: str) -> None:
         self.ranks += 1
-        figures: dict[Function, int] = {}
-        for stretch in run.stretches:
-            if stretch.total:
-                function = without_level(stretch.function)
-                figures[function] = figures.get(function, 0) + stretch.total[self.chosen]
-        for function, figure in figures.items():
-            self.spreads[function].add(figure, rank)
+        figures: defaultdict[Spread, int] = defaultdict(int)
+        for function, costs in run.own:
+            figures[self._spread_of(function)] += costs[self.chosen]
+        for spread, figure in figures.items():
+            spread.add(figure, rank)
         self.spread.add(sum(figures.values()), rank)
-        self._waiting.update(run.stretches)
-        if len(self._waiting) > _MOST_WAITING:
-            self._settle()
+        if isinstance(run.lines, Ledger):
+            self._ledger.add(run.lines)
+        else:
+            run.lines.add_to(self.profile)
 
     def finish(self) -> None:
-        self._settle()
+        self._ledger.add_to(self.profile)
         for function, own in self.profile.costs.items():
             self.own[function] = column_sums(own.values())
             for (file, line, _), costs in own.items():
@@ -80,11 +79,6 @@ class CostSum:
                 if not is_recursive(caller, callee):
                     accumulate(self.call_lines, (file, line), figures[1:])
                     self._weigh(caller, file, line, figures[1 + self.chosen])
-
-    def _settle(self) -> None:
-        for stretch, times in self._waiting.items():
-            stretch.add_to(self.profile, times)
-        self._waiting.clear()
 
     def _weigh(self, function: Function, file: str, line: int, cost: int) -> None:
         if line:

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from underglass.reports.callgrind import Function
+from underglass.reports.callgrind import CallProfile, Function
 from underglass.reports.profile import accumulate
 from underglass.reports.readers.files import DamagedFile, json_lines, members
-from underglass.reports.readers.stretches import CostRun, Stretch
+from underglass.reports.readers.ledger import CostRun
 
 _VERSION = 1
+_EVENTS = ("ns",)
 _NOWHERE = ("???", 0, 0)
 _PROGRAM = Function("(program)")
 _Callees = dict[Function, tuple[int, ...]]  # how often each was called, and for how many nanoseconds
@@ -32,16 +33,14 @@ def call_name(record: Any) -> str:
 
 def read_trace(path: str, file: TextIO) -> list[CostRun]:
     """The one event is "ns". A call that did not return lasts as long as the calls inside it."""
-    stretches: dict[Function, Stretch] = {}
+    profile = CallProfile(_EVENTS, ())
     # A call is written when it ends, so its callees have come before it, one level deeper.
     ended: defaultdict[object, dict[int, _Callees]] = defaultdict(dict)
 
     def add(function: Function, own: int, callees: _Callees) -> None:
-        stretch = stretches.get(function) or stretches.setdefault(function, Stretch(function))
-        accumulate(stretch.own, _NOWHERE, (own,))
-        stretch.total = stretch.own[_NOWHERE]
-        for callee, figures in callees.items():
-            accumulate(stretch.calls, (_NOWHERE, callee, _NOWHERE), figures)
+        profile.add(function, _NOWHERE, (own,))
+        for callee, (count, time) in callees.items():
+            profile.add_call(function, (_NOWHERE, callee, _NOWHERE), count, (time,))
 
     for line, record in trace_records(path, file):
         with members(path, line):
@@ -63,4 +62,8 @@ def read_trace(path: str, file: TextIO) -> list[CostRun]:
     for levels in ended.values():
         for callees in levels.values():
             add(_PROGRAM, 0, callees)
-    return [CostRun("trace", (), ("ns",), list(stretches.values()))]
+    return [
+        CostRun(
+            "trace", (), _EVENTS, [(it, tuple(own[_NOWHERE])) for it, own in profile.costs.items()], profile
+        )
+    ]
