@@ -96,7 +96,7 @@ class Site:
         (root / "site").mkdir()
         for name, size in {"page": PAGE_SIZE, "large": LARGE_SIZE, "chunks": 70_000}.items():
             (root / "site" / name).write_bytes(b"x" * size)
-        processes = "worker_processes 1; user root"  # which a master that is not root passes over
+        processes = "worker_processes 2; user root"  # which a master that is not root passes over
         settings = {"root": root, "certificate": certificate[0], "key": certificate[1], **self.ports}
         (root / "nginx.conf").write_text(NGINX.format(processes=processes, **settings))
         self.command = [nginx, "-e", "stderr", "-c", root / "nginx.conf"]

@@ -3,17 +3,24 @@
 import json
 import re
 import socket
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
+    ExportLogsServiceRequest,
+    ExportLogsServiceResponse,
+)
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from underglass import UnderglassWarning
 from underglass.tools.scope import destinations
 from underglass.tools.scope.destinations import Destination
+from underglass.tools.scope.metrics import Metric
 
 COMMAND = "dd", "if=/dev/zero", "of=made", "bs=777", "count=1", "status=none"
 
@@ -56,13 +63,14 @@ def test_a_dead_destination_costs_the_program_nothing_and_is_counted(cli, bound,
 
 def test_the_queue_for_a_receiver_that_never_reads_is_bounded(bound, monkeypatch):
     monkeypatch.setattr(destinations, "QUEUE_SIZE", 1 << 20)
+    monkeypatch.setattr(destinations, "PATIENCE", 0.1)
     bound.listen()
     destination = Destination(f"tcp://{address(bound)}")
     for _ in range(1000):
         destination.put(b"x" * 99_999 + b"\n")
     assert destination.dropped > 500
     with pytest.warns(UnderglassWarning, match="were dropped: it was too slow"):
-        destination.close()
+        destination.close(time.monotonic())
 
 
 def test_a_connection_is_tried_again(bound):
@@ -74,8 +82,67 @@ def test_a_connection_is_tried_again(bound):
             assert link.recv(100) == line
         if following:
             destination.put(following)
-    destination.close()
+    destination.close(time.monotonic())
     assert destination.dropped == 0
+
+
+def test_a_receiver_that_only_reads(bound):
+    bound.listen()
+    destination = Destination(f"tcp://{address(bound)}")
+    destination.put(b"first\n")
+    with bound.accept()[0] as link:
+        link.shutdown(socket.SHUT_WR)
+        assert link.recv(100) == b"first\n"
+        destination.put(b"second\n")
+        assert link.recv(100) == b"second\n"
+    destination.close(time.monotonic())
+    assert destination.dropped == 0
+
+
+def test_a_stalled_receiver_holds_nothing_up_and_then_learns_what_it_lost(bound, started):
+    bound.listen()
+    script = """if 1:
+        import os
+        for _ in range(30_000): os.path.exists("/absent" * 300)
+        print("done", flush=True); input()"""
+    options = "--period", "0.05", "-o", f"tcp://{address(bound)}"
+    watcher = started(
+        Path(sys.executable).parent / "underglass",
+        "scope",
+        *options,
+        "--",
+        sys.executable,
+        "-S",
+        "-c",
+        script,
+    )
+    assert watcher.stdout.readline() == "done\n"
+    received = dropped = 0
+    with bound.accept()[0] as link, link.makefile() as stream:
+        for line in stream:
+            body = json.loads(line).get("body", {})
+            received += body.get("data", {}).get("file", "").startswith("/absent")
+            if body.get("_metric") == "scope.dropped":
+                if not dropped:
+                    print(file=watcher.stdin, flush=True)
+                dropped += body["_value"]
+    assert 0 < received < 30_000 <= received + dropped
+
+
+def test_statsd_packets_that_nobody_takes_are_counted(monkeypatch):
+    monkeypatch.setattr(destinations, "PATIENCE", 0.5)
+    with socket.socket(type=socket.SOCK_DGRAM) as holder:
+        holder.bind(("127.0.0.1", 0))
+        holder.connect(holder.getsockname())  # so it keeps the port, and takes nothing from others
+        destination = Destination(f"statsd://{address(holder)}")
+        destination.put(Metric("fs.read", "counter", 1, "byte").line(0, 1, '"pid":1').encode())
+        with pytest.warns(UnderglassWarning, match="1 events and metrics were dropped"):
+            destination.close(time.monotonic())
+
+
+def test_standard_output(cli):
+    result = cli("scope", "-o", "file://stdout", "--", *COMMAND)
+    assert json.loads(result.stdout.splitlines()[-1])["body"]["source"] == "proc.end"
 
 
 def test_the_statsd_server_adds_the_metrics_up(scope, need, started, tmp_path):
@@ -120,9 +187,10 @@ def collector():
             server.received[self.path] += [request] * (status == 200)
             self.send_response(status)
             self.end_headers()
+            self.wfile.write(server.answers.pop() if server.answers else b"")
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.statuses = {path: [] for path in kinds}, []
+        server.received, server.statuses, server.answers = {path: [] for path in kinds}, [], []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -141,9 +209,21 @@ def test_otlp_gets_every_event_and_metric_once(scope, collector):
     groups = [each for request in collector.received["/v1/metrics"] for each in request.resource_metrics]
     metrics = [it for each in groups for it in each.scope_metrics[0].metrics if it.name == "fs.write"]
     assert [(it.unit, it.sum.data_points[0].as_double) for it in metrics] == [("By", 777)]
+    assert (
+        0 < metrics[0].sum.data_points[0].start_time_unix_nano < metrics[0].sum.data_points[0].time_unix_nano
+    )
 
 
 def test_what_a_collector_refuses_is_counted(cli, collector):
     collector.statuses += [400]
     result = cli("scope", "-o", f"otlp://{address(collector.socket)}", "--", *COMMAND)
     assert "were dropped: it answered with status 400" in result.stderr
+
+
+def test_so_is_what_it_rejects_of_a_request(cli, collector):
+    answer = ExportLogsServiceResponse(
+        partial_success={"rejected_log_records": 2, "error_message": "too old"}
+    )
+    collector.answers.append(answer.SerializeToString())
+    result = cli("scope", "-o", f"otlp://{address(collector.socket)}", "--", *COMMAND)
+    assert "2 events and metrics were dropped: it answered 'too old'" in result.stderr

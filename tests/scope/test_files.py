@@ -47,6 +47,25 @@ def test_bytes_are_counted_through_every_call_and_every_duplicate(scope, compile
 
 
 @every_mechanism
+def test_a_number_that_a_stream_has_closed_is_no_longer_that_file(scope, compile_c, data, via):
+    program = compile_c("""#include <dirent.h>
+        #include <stdio.h>
+        void use_pipe(void) { int ends[2]; pipe(ends); write(ends[1], "ab", 2); read(ends[0], ends, 2); }
+        int main(void) {
+            fclose(fdopen(open("data", 0), "r")), use_pipe();
+            closedir(fdopendir(open(".", 0))), use_pipe();
+        }""")
+    run = scope(program, via=via)
+    assert [run.values("fs.close", *BYTES, file=name) for name in (data, ".")] == [[(0, 0)]] * 2
+
+
+def test_rust_which_calls_through_registers(scope, need, tmp_path):
+    (tmp_path / "main.rs").write_text('fn main() { std::fs::write("made", [0; 5000]).unwrap() }')
+    subprocess.run([need("rustc"), "main.rs"], cwd=tmp_path, check=True)
+    assert scope("./main", via="got").values("fs.close", *BYTES, file="made") == [(0, 5000)]
+
+
+@every_mechanism
 def test_only_patching_sees_stdio(scope, data, via):
     run = scope("sha256sum", data, via=via)
     assert run.values("fs.close", *BYTES, file=data) == [(100_000, 0)] * (via == "patch")
@@ -63,6 +82,7 @@ def test_static_busybox(scope, need, data):
 @pytest.mark.parametrize("via", ["preload", "got"])
 def test_only_patching_sees_a_static_program(cli, compile_c, data, tmp_path, via):
     program = compile_c('main() { return open("data", 0) < 0; }', "-static")
+    (tmp_path / "events").write_text("fs.open, from an earlier run")
     result = cli("scope", "--via", via, "-o", "events", "--", program)
     assert (result.returncode, "static" in result.stderr) == (0, True)
     assert "fs.open" not in (tmp_path / "events").read_text()

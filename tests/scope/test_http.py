@@ -1,6 +1,7 @@
 """Conversations that real programs seldom have, fed in pieces of every size."""
 
 import json
+import random
 
 import hpack
 import pytest
@@ -13,6 +14,8 @@ from underglass.tools.scope.http import Listener
 
 WRITE, READ = False, True
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n"
+H2C = b"Connection: upgrade\r\nUpgrade: h2c\r\n"
+NOT_FOUND = HeadersFrame(1, hpack.Encoder().encode({":status": "404"}), flags=["END_HEADERS", "END_STREAM"])
 
 
 def request(method, target, more=b""):
@@ -76,12 +79,39 @@ CASES = {
     ),
     "an upgrade that is refused": (
         [
-            (WRITE, request(b"GET", b"/a", b"Connection: upgrade\r\nUpgrade: h2c\r\n")),
+            (WRITE, request(b"GET", b"/a", H2C)),
             (READ, OK + b"ab"),
             (WRITE, request(b"GET", b"http://user:word@a/b")),
             (READ, OK + b"ab"),
         ],
         [("/a", 200, 2), ("http://(hidden)@a/b", 200, 2)],
+    ),
+    "an offer to upgrade that has a body": (
+        [
+            (WRITE, request(b"PUT", b"/a", H2C + b"Content-Length: 3\r\n") + b"abc"),
+            (READ, OK + b"ab"),
+            (WRITE, request(b"PUT", b"/b", H2C + b"Transfer-Encoding: chunked\r\n") + b"1\r\na\r\n0\r\n\r\n"),
+            (READ, OK + b"ab"),
+        ],
+        [("/a", 200, 2), ("/b", 200, 2)],
+    ),
+    "an upgrade to HTTP/2, after HEAD": (
+        [
+            (WRITE, request(b"HEAD", b"/a") + request(b"GET", b"/b", H2C)),
+            (READ, OK + b"HTTP/1.1 101 Switching\r\n%b\r\n%b" % (H2C, NOT_FOUND.serialize())),
+        ],
+        [("/a", 200, 0), ("/b", 101, 0), ("/b", 404, 0)],
+    ),
+    "lines with no carriage return": (
+        [
+            (WRITE, b"HEAD /a HTTP/1.1\nA: b\n\nGET /b HTTP/1.1\nA: b\n\n"),
+            (READ, OK.replace(b"\r", b"") * 2 + b"ab"),
+        ],
+        [("/a", 200, 0), ("/b", 200, 2)],
+    ),
+    "HTTP/1.0 that is kept alive unasked": (
+        [(WRITE, b"GET /a HTTP/1.0\r\n\r\n" * 2), (READ, (OK + b"ab") * 2)],
+        [("/a", 200, 2)] * 2,
     ),
     "HTTP/2 streams that overlap": (http2(), [("/b", 404, 0), ("/a", 200, 3)]),
 }
@@ -102,3 +132,17 @@ def test_conversation(case):
         assert [
             tuple(map(it["data"].get, fields)) for it in events if it["source"] == "http.resp"
         ] == expected
+
+
+def test_damaged_conversations_give_valid_json():
+    chance, lines = random.Random(9), Lines()
+    source = Source(lines, Detail(headers=True, body_size=9), 0, b"", "")
+    for transfers, _ in [*CASES.values()] * 300:
+        listener = Listener(Link(source, 1, 3, '"a":1', True), "http")
+        for is_read, data in chance.choices(transfers, k=2) * chance.randrange(2) + transfers:
+            start = chance.randrange(len(data))
+            data = data[:start] + chance.randbytes(chance.randrange(2)) + data[start + chance.randrange(2) :]
+            listener.feed(1, is_read != (chance.random() < 0.05), data)
+        listener.close(2)
+    sources = {json.loads(line)["body"]["source"] for line in lines.take().splitlines()}
+    assert sources == {"net.app", "http.req", "http.resp"}

@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 from dnslib import RR, A, DNSRecord
 
+from underglass.linux import proc
+
+UNDERGLASS = Path(sys.executable).parent / "underglass"
 every_mechanism = pytest.mark.parametrize("via", ["preload", "got", "patch"])
 PATHS = ("/page", "/large", "/chunks")
 RESPONSES = [("/page", 200, 1234), ("/large", 200, 3_000_000), ("/chunks", 200, 70_000)]
@@ -75,19 +78,73 @@ def test_python_with_head_a_chunked_upload_and_a_name(scope, nginx, via):
 def test_tls_on_memory_buffers_finds_its_socket(scope, nginx):
     script = f"""if 1:
         import asyncio, ssl
-        async def get(path):
-            context = ssl._create_unverified_context()
-            reader, writer = await asyncio.open_connection("127.0.0.1", {nginx.ports["https"]}, ssl=context)
-            writer.write(b"GET %b HTTP/1.0\\r\\n\\r\\n" % path)
+        async def get(path, reader, writer):
+            writer.write(b"GET %b HTTP/1.0\\r\\n\\r\\n" % path.encode())
             await reader.read()
-        for path in b"/page", b"/chunks":
-            asyncio.run(get(path))"""
-    assert scope(sys.executable, "-S", "-c", script).responses() == [RESPONSES[0], RESPONSES[2]]
+            print(path, writer.get_extra_info("sockname")[1])
+        async def main():
+            context, port = ssl._create_unverified_context(), {nginx.ports["https"]}
+            opening = (asyncio.open_connection("127.0.0.1", port, ssl=context) for _ in range(3))
+            links = await asyncio.gather(*opening)
+            await asyncio.gather(*(get(path, *link) for path, link in zip({PATHS}, links)))
+        asyncio.run(main())"""
+    run = scope(sys.executable, "-S", "-c", script)
+    assert sorted(run.responses()) == sorted(RESPONSES)
+    ports = {f"{path} {port}" for path, port in run.values("http.resp", "http_target", "net_host_port")}
+    assert ports == set(run.result.stdout.splitlines())
+
+
+@pytest.mark.parametrize("via", ["preload", "patch"])
+def test_node_with_its_own_openssl_and_its_own_way_to_close(scope, nginx, need, via):
+    script = f"""require("https").get("{nginx.url("https", "/page")}",
+        {{rejectUnauthorized: false, agent: false}},
+        (answer) => answer.resume().socket.on("close", () => require("fs").existsSync("afterwards")))"""
+    run = scope(need("node"), "-e", script, via=via)
+    assert via == "preload" or run.responses() == [RESPONSES[0]]
+    assert run.text.index('"source":"net.close"') < run.text.index('"file":"afterwards"')
+
+
+def test_an_upload_that_offers_an_upgrade(scope, nginx):
+    run = scope("curl", "-so/dev/null", "--http2", "-d", "abc", nginx.url("http", "/post"))
+    assert run.values("http.resp", "http_status_code", "http_request_content_length") == [(201, 3)]
+
+
+@every_mechanism
+def test_refused_connections_name_their_peer(scope, cli, site, via):
+    port = site.ports["http"]
+    script = f"""if 1:
+        import socket
+        for timeout in None, 100:
+            link = socket.socket(); link.settimeout(timeout); link.connect_ex(("127.0.0.1", {port}))"""
+    run = scope(sys.executable, "-S", "-c", script, via=via)
+    assert run.values("net.error", "error", net_peer_port=port) == ["ECONNREFUSED"] * 2
+    assert (
+        f"2  IP.TCP 127.0.0.1:{port}: ECONNREFUSED"
+        in cli("scope", "--via", via, "--", sys.executable, "-S", "-c", script).stderr
+    )
+
+
+def test_attaching_to_a_server_takes_in_its_workers(nginx, started, tmp_path, wait_until, read_events):
+    master, events = nginx.await_start(), tmp_path / "events"
+    wait_until(lambda: len(proc.children(master)) == 2)
+    watcher = started(UNDERGLASS, "scope", "--bodies", "5", "-o", events, "-p", master)
+    wait_until(lambda: events.exists() and events.read_text().count('"source":"proc.start"') == 3)
+    for version in "http", "https":
+        subprocess.run(curl(nginx, version, "/page"), check=True)
+    wait_until(lambda: events.read_text().count('"source":"http.resp"') == 2)
+    watcher.send_signal(signal.SIGINT)
+    assert watcher.wait() == 0
+    run = read_events(events)
+    assert run.responses() == [RESPONSES[0]] * 2
+    assert run.values("http.resp", "http_response_body") == ["", "xxxxx"]  # the first went by sendfile
+    assert {it["proc"] for it in run.bodies("proc.start")} == {"nginx"}
+    assert {proc.fields(pid)["TracerPid"] for pid in proc.children(master)} == {"0"}
+    subprocess.run(curl(nginx, "https", "/page"), check=True)
 
 
 @every_mechanism
 def test_nginx_as_the_server(site, started, tmp_path, read_events, via):
-    command = [Path(sys.executable).parent / "underglass", "scope", "--via", via, "-o", tmp_path / "events"]
+    command = [UNDERGLASS, "scope", "--via", via, "-o", tmp_path / "events"]
     watcher = started(*command, "--", *site.command)
     master = site.await_start()
     try:

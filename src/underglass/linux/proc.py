@@ -89,6 +89,14 @@ def is_stopped(pid: int) -> bool:
     return False
 
 
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    for tid in threads(pid):
+        with suppress(ProcessLookupError):
+            found += map(int, read(pid, f"task/{tid}/children").split())
+    return found
+
+
 def known_elsewhere_as(pid: int) -> Iterator[int]:
     """The processes that have this id in a pid namespace below ours."""
     for name in filter(str.isdecimal, os.listdir("/proc")):

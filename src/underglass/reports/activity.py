@@ -1,6 +1,8 @@
 """What the events of `underglass scope` add up to: files, peers, names and requests."""
 
+import json
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
@@ -10,6 +12,8 @@ from underglass.errors import printable
 _MOST_KEYS = 100_000  # in one table; further ones share a row
 _OTHERS = "(others)"
 _STEPS_IN_A_DOUBLING = 32  # of a latency, which is thus known to about 1%
+# The source and the rest of the line after "data". No string holds a quote without a backslash before it.
+_SUMMED = re.compile(rb'"source":"((?:fs|net)\.(?:close|error|delete)|(?:dns|http)\.resp)",.*?,"data":(.*)')
 
 
 class Table(NamedTuple):
@@ -22,8 +26,8 @@ class Table(NamedTuple):
 
 class _Sums(dict[str, list[int]]):
     def add(self, key: str, *figures: int) -> None:
-        key = key if key in self or len(self) < _MOST_KEYS else _OTHERS
-        sums = self.setdefault(key, [0] * len(figures))
+        if not (sums := self.get(key)):
+            sums = self.setdefault(key if len(self) < _MOST_KEYS else _OTHERS, [0] * len(figures))
         for index, figure in enumerate(figures):
             sums[index] += int(figure)
 
@@ -36,16 +40,33 @@ class Activity:
     def __init__(self) -> None:
         self.command = ""  # of the first process
         self._files, self._absent, self._deleted = _Sums(), _Sums(), _Sums()
-        self._peers, self._names, self._targets = _Sums(), _Sums(), _Sums()
-        self._all_sums = self._files, self._absent, self._deleted, self._peers, self._names, self._targets
+        self._peers, self._unreached, self._names, self._targets = _Sums(), _Sums(), _Sums(), _Sums()
+        self._all_sums = (
+            self._files,
+            self._absent,
+            self._deleted,
+            self._peers,
+            self._unreached,
+            self._names,
+            self._targets,
+        )
         self._latencies: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
     def add(self, record: Any) -> None:
         """One line of the output, parsed. What is no event, or of another source, is passed over."""
         if record.get("type") != "evt":
             return
-        source, data = record["body"]["source"], record["body"]["data"]
         self.command = self.command or str(record["body"]["cmd"])
+        self._add_event(record["body"]["source"], record["body"]["data"])
+
+    def add_lines(self, lines: bytes) -> None:
+        """As scope has just made them. It is several times quicker than `add`, and leaves `command` alone."""
+        found = _SUMMED.findall(lines)
+        all_data = json.loads(b"[%b]" % b",".join(data[:-2] for _, data in found))
+        for (source, _), data in zip(found, all_data, strict=True):
+            self._add_event(source.decode(), data)
+
+    def _add_event(self, source: str, data: Any) -> None:
         if source == "fs.close":
             self._files.add(str(data["file"]), data["file_read_bytes"], data["file_write_bytes"], 1)
         elif source == "fs.error" and data["error"] == "ENOENT":
@@ -54,6 +75,8 @@ class Activity:
             self._deleted.add(str(data["file"]), 1)
         elif source == "net.close":
             self._peers.add(_peer(data), data["net_bytes_recv"], data["net_bytes_sent"], 1)
+        elif source == "net.error":
+            self._unreached.add(f"{_peer(data)}: {data['error']}", 1)
         elif source == "dns.resp":
             self._names.add(f"{data['domain']}: {' '.join(data.get('addrs', ())) or 'no address'}", 1)
         elif source == "http.resp":
@@ -88,6 +111,7 @@ class Activity:
             Table("Deleted", ("times", "file"), self._deleted.rows(1)),
             Table("Names looked up", ("times", "name"), self._names.rows(1)),
             Table("Peers", ("bytes received", "sent", "sockets", "peer"), self._peers.rows(2)),
+            Table("Failed connections", ("times", "peer"), self._unreached.rows(1)),
             Table("Requests by status", ("requests", "median ms", "99% ms", "most ms", "status"), statuses),
             Table("Requests", ("times", "body bytes", "request"), self._targets.rows(1)),
         ]

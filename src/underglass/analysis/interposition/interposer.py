@@ -48,9 +48,12 @@ class Mechanism(Protocol):
 
 
 class Interposer:
-    """The subject and all its descendants run from the moment that this is made."""
+    """The subject and its new descendants run from the moment that this is made.
 
-    def __init__(self, subject: Command | int, hooks: Hooks, via: Via) -> None:
+    With `whole_tree`, the descendants that a running process has already are attached to as well.
+    """
+
+    def __init__(self, subject: Command | int, hooks: Hooks, via: Via, whole_tree: bool = False) -> None:
         check(subject, via)
         self._inbox = Inbox()
         self.mechanism: Mechanism
@@ -62,6 +65,8 @@ class Interposer:
             from underglass.analysis.interposition.tracing import Tracing
 
             self.mechanism = Tracing(subject, hooks, via, self._inbox)
+            if whole_tree and isinstance(subject, int):
+                self.mechanism.attach_to_descendants()
 
     def batches(self) -> Iterator[Batch]:
         """Until the last process ends or is detached. One comes at least 50 times a second, if only empty.

@@ -87,7 +87,7 @@ def interpose(
     stdout: Stream = None,
     stderr: Stream = None,
 ) -> Interposition:
-    """Run a command, or attach to a pid, with hooks in place of functions, there and in all descendants.
+    """Run a command, or attach to a pid, with hooks in place of functions, there and in all new descendants.
 
     `hooks` is a C file, which is compiled with $CC. With `via="preload"` it may also be a shared library,
     which is preloaded as it is. The other options are those of `launch`. Raises an UnderglassError if the

@@ -2,17 +2,14 @@
 
 import json
 import os
-import re
 import socket
 from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
 from underglass.tools.scope._native import Emitter, Lines
+from underglass.tools.scope.credentials import hide, hide_in_command
 
-CREDENTIALS = (b"authorization", b"proxy-authorization", b"cookie", b"set-cookie")
-HIDDEN = "(hidden)"
-_IN_ARGUMENTS = re.compile(rb"(?i)((?:%b):\s*)[^\0]+|(://)[^/@\0\s]+(?=@)" % b"|".join(CREDENTIALS))
 _LONGEST_COMMAND = 1024
 _HOST = socket.gethostname()
 
@@ -25,14 +22,12 @@ class Detail(NamedTuple):
     credentials: bool = False
     body_size: int = 0
 
+    def shown(self, data: bytes) -> bytes:
+        return data if self.credentials else hide(data)
+
 
 def text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
-
-
-def without_credentials(arguments: bytes) -> bytes:
-    """Hides such headers, and the user and password of a URL."""
-    return _IN_ARGUMENTS.sub(rb"\1\2" + HIDDEN.encode(), arguments)
 
 
 def members(**values: object) -> str:
@@ -48,8 +43,9 @@ class Source(Emitter):
         self.pid = pid
         self.counts: defaultdict[str, int] = defaultdict(int)
         if not detail.credentials:
-            arguments = without_credentials(arguments)
-        self.name = text(os.path.basename(arguments.partition(b"\0")[0]))
+            arguments = hide_in_command(arguments)
+        title = arguments.partition(b"\0")[0]  # a server may have made it "nginx: master process /etc/a"
+        self.name = text(os.path.basename(title.partition(b": ")[0]))
         self.command = text(arguments.rstrip(b"\0").replace(b"\0", b" ")[:_LONGEST_COMMAND])
         self.cgroup = cgroup
         with suppress(OSError), open(f"/proc/{pid}/cgroup", "rb") as file:  # else it is that of the parent

@@ -1,7 +1,8 @@
 """A connection as its requests know it, and what is shown of them only on request."""
 
 from underglass.tools.scope._native import Connection, Exchange
-from underglass.tools.scope.events import CREDENTIALS, HIDDEN, Source, members, text, without_credentials
+from underglass.tools.scope.credentials import HIDDEN, is_credential
+from underglass.tools.scope.events import Source, members, text
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -25,7 +26,7 @@ class Link(Connection):
         self._source.emit(time, self._channel, "net", "net.app", f'"fd":{self._number},"protocol":"HTTP"')
 
     def shown_target(self, target: bytes) -> bytes:
-        return target if self._detail.credentials else without_credentials(target)
+        return self._detail.shown(target)
 
     def keep_body(self, exchange: Exchange, side: int, data: bytes) -> None:
         bodies = exchange.bodies = exchange.bodies or [b"", b""]
@@ -34,11 +35,11 @@ class Link(Connection):
     def details(self, headers: Headers) -> str:
         if not self._detail.headers:
             return ""
-        hidden = () if self._detail.credentials else CREDENTIALS
         values: dict[str, list[str]] = {}
         for name, value in headers:
             if not name.startswith(b":"):
-                shown = HIDDEN if name.lower() in hidden else text(value)
+                is_hidden = is_credential(name) and not self._detail.credentials
+                shown = HIDDEN if is_hidden else text(self._detail.shown(value))
                 values.setdefault(text(name.lower()), []).append(shown)
         return "," + members(http_headers={name: ", ".join(each) for name, each in values.items()})
 

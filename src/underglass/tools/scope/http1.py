@@ -30,6 +30,7 @@ def _lenient(parser: _Parser) -> _Parser:
         lenient_keep_alive=True,
         lenient_transfer_encoding=True,
         lenient_optional_cr_before_lf=True,
+        lenient_optional_lf_after_cr=True,  # llhttp wants both for a request line that ends in LF
         lenient_spaces_after_chunk_size=True,
     )
     return parser

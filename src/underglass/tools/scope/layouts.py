@@ -17,14 +17,15 @@ from underglass.analysis.interposition.layouts import MESSAGE_FIRST_FREE, Shared
     SCOPE_OPEN_FAILED,  # directory, errno; the path
     SCOPE_STAT_FAILED,  # the same
     SCOPE_DELETED,  # directory, 0; the path
-    SCOPE_CONNECT_FAILED,  # descriptor, errno
+    SCOPE_SOCKET_FAILED,  # descriptor, errno; after connect, the Address
     SCOPE_TLS_READ,  # descriptor, or for a guess -2 less that; session; the plain text
     SCOPE_TLS_WROTE,  # the same
+    SCOPE_TLS_BEGAN,  # descriptor, session
     SCOPE_LOOKING_UP,  # 0, 0; the name
     SCOPE_LOOKED_UP,  # 0, 0; an Address for each answer
     SCOPE_CONSOLE,  # descriptor, 0; the bytes
     SCOPE_IDS,  # uid, gid
-) = range(MESSAGE_FIRST_FREE, MESSAGE_FIRST_FREE + 18)
+) = range(MESSAGE_FIRST_FREE, MESSAGE_FIRST_FREE + 19)
 
 ORIGIN_FOUND, ORIGIN_ACCEPTED, ORIGIN_CONNECTED = range(3)
 WANTS_CONSOLE = 1  # in the hooks' setting

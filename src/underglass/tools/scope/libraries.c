@@ -13,7 +13,8 @@ static uint64_t socket_calls(void)
 }
 
 /* A session need not know its socket. It is the one that was used during the call; failing that, the
- * controller remembers it; and for a new session on memory buffers, it is the one that was used last. */
+ * controller remembers it; and for a session on memory buffers, it is the one that was used last before the
+ * end of the handshake, or else before the first transfer. */
 static void tell(uint32_t kind, uint64_t calls_before, const void *session, const char *text, int64_t size)
 {
     struct ug_thread *thread = size > 0 ? ug_enter() : NULL;
@@ -52,6 +53,17 @@ STORES_COUNT(SSL_read_ex, UG_SCOPE_TLS_READ)
 STORES_COUNT(SSL_write_ex, UG_SCOPE_TLS_WROTE)
 GIVES_COUNT(long, gnutls_record_recv, UG_SCOPE_TLS_READ)
 GIVES_COUNT(long, gnutls_record_send, UG_SCOPE_TLS_WROTE)
+
+UG_HOOK(int, SSL_do_handshake, void *session)
+{
+    int result = UG_ORIGINAL(session);
+    struct ug_thread *thread = result == 1 ? ug_enter() : NULL;
+    if (thread) {
+        ug_send(thread, UG_SCOPE_TLS_BEGAN, scratch_of(thread)->last_socket, (int64_t)session, NULL, 0);
+        ug_leave(thread);
+    }
+    return result;
+}
 
 static void tell_question(const char *name)
 {

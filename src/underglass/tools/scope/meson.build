@@ -5,7 +5,7 @@ if host_machine.cpu_family() == 'x86_64'
     command: build_step + ['header', 'underglass.tools.scope.layouts', '@OUTPUT@'],
     kwargs: from_layouts,
   )
-  scope_sources = ['libraries.c', 'observe.c', scope_layouts]
+  scope_sources = ['descriptors.c', 'libraries.c', 'observe.c', 'transfers.c', scope_layouts]
   foreach via, sources : {'patch': interposed_system_calls, 'got': 'wrappers.c'}
     custom_target(
       input: executable(f'scope_@via@_image', scope_sources, sources, kwargs: interposed),

@@ -27,9 +27,10 @@ class Metric(NamedTuple):
     unit: str
     tags: str = ""
 
-    def line(self, time: int, identity: str) -> str:
+    def line(self, start: int, time: int, identity: str) -> str:
         figures = members(_metric=self.name, _metric_type=self.type, _value=self.value, unit=self.unit)
-        return f'{{"type":"metric","body":{{{figures},{identity}{self.tags},"_time":{time / 1e9:.6f}}}}}\n'
+        times = f'"_start_time":{start / 1e9:.6f},"_time":{time / 1e9:.6f}'
+        return f'{{"type":"metric","body":{{{figures},{identity}{self.tags},{times}}}}}\n'
 
 
 class Meter:
@@ -51,7 +52,9 @@ class Meter:
             metrics += [Metric(name, "gauge", gauges[name], "connection") for name in names]
             with suppress(OSError):  # it has just ended, or its descriptors are not ours to see
                 metrics.extend(self._process(time))
-        self._source.lines.add("".join(metric.line(time, self._source.identity) for metric in metrics))
+        self._source.lines.add(
+            "".join(metric.line(self._time, time, self._source.identity) for metric in metrics)
+        )
         self._time = time
 
     def _counters(self, descriptors: Collection[Descriptor]) -> Iterator[Metric]:

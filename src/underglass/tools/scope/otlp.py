@@ -5,18 +5,24 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
+    ExportLogsServiceRequest,
+    ExportLogsServiceResponse,
+)
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA, Metric
 
-from underglass.tools.scope.destinations import TIMEOUT, Refused
+from underglass.tools.scope.transports import Refused
 
 _MOST_RECORDS = 1000  # in one request
+_TIMEOUT = 10  # seconds, as in OpenTelemetry's own exporters. A request that is repeated may arrive twice
 _RETRYABLE = (429, 502, 503, 504)  # by the OTLP specification
 _RESOURCE = {"proc": "service.name", "host": "host.name", "pid": "process.pid", "cmd": "process.command_line"}
 _UNITS = {"byte": "By", "kibibyte": "KiBy", "millisecond": "ms", "microsecond": "us", "percent": "%"}
@@ -28,7 +34,7 @@ class Otlp:
 
     def __init__(self, host: str, port: int, prefix: str, is_secure: bool) -> None:
         kind = http.client.HTTPSConnection if is_secure else http.client.HTTPConnection
-        self._connection = kind(host, port, timeout=TIMEOUT)
+        self._connection = kind(host, port, timeout=_TIMEOUT)
         self._prefix = prefix
 
     def send(self, lines: memoryview) -> int:
@@ -63,7 +69,7 @@ class Otlp:
             headers = {"Content-Type": "application/x-protobuf"}
             self._connection.request("POST", f"{self._prefix}/v1/{path}", content, headers)
             response = self._connection.getresponse()
-            response.read()
+            answer = response.read()
         except (OSError, http.client.HTTPException) as error:
             self._connection.close()
             raise error if isinstance(error, OSError) else OSError("its answer is not HTTP") from None
@@ -71,7 +77,13 @@ class Otlp:
         if response.status in _RETRYABLE:
             raise OSError(cause)
         if response.status >= 300:
-            raise Refused(count, cause)
+            raise Refused(count, None, cause)
+        with suppress(DecodeError):  # the answers for logs and for metrics have the same fields
+            partial = ExportLogsServiceResponse.FromString(answer).partial_success
+            if partial.rejected_log_records > 0:
+                raise Refused(
+                    count, partial.rejected_log_records, f"it answered {partial.error_message[:200]!r}"
+                )
 
 
 def _value(value: object) -> AnyValue:
@@ -90,13 +102,13 @@ def _attributes(values: Mapping[str, object]) -> list[KeyValue]:
     return [KeyValue(key=key, value=_value(value)) for key, value in values.items() if value is not None]
 
 
-def _nanoseconds(body: _Body) -> int:
-    return 1000 * round(float(body["_time"]) * 1e6)
+def _nanoseconds(seconds: float) -> int:
+    return 1000 * round(seconds * 1e6)
 
 
 def _log(body: _Body) -> LogRecord:
     return LogRecord(
-        time_unix_nano=_nanoseconds(body),
+        time_unix_nano=_nanoseconds(body["_time"]),
         event_name=body["source"],
         body=_value(body["source"]),
         attributes=_attributes({"sourcetype": body["sourcetype"], **body["data"]}),
@@ -109,7 +121,8 @@ def _metric(body: _Body) -> Metric:
     if is_counter := body["_metric_type"] == "counter":
         metric.sum.is_monotonic, metric.sum.aggregation_temporality = True, AGGREGATION_TEMPORALITY_DELTA
     (metric.sum if is_counter else metric.gauge).data_points.add(
-        time_unix_nano=_nanoseconds(body),
+        start_time_unix_nano=_nanoseconds(body["_start_time"]),
+        time_unix_nano=_nanoseconds(body["_time"]),
         as_double=body["_value"],
         attributes=_attributes({key: value for key, value in body.items() if not key.startswith("_")}),
     )

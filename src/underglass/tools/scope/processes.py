@@ -12,9 +12,13 @@ from underglass.tools.scope.dns import Question
 from underglass.tools.scope.events import Source, members, text
 from underglass.tools.scope.layouts import Address, SocketFacts
 from underglass.tools.scope.metrics import Meter
-from underglass.tools.scope.sockets import Socket, host_and_port
+from underglass.tools.scope.sockets import Socket, host_and_port, unreached
 
 _STREAMS = {1: "stdout", 2: "stderr"}
+
+
+def _error_name(number: int) -> str:
+    return errno.errorcode.get(number, str(number))
 
 
 class Process:
@@ -65,7 +69,7 @@ class Process:
 
     def _failed(self, time: int, operation: str, path: bytes, error: int) -> None:
         self.source.counts["fs.error"] += 1
-        data = members(file=text(path), op=operation, error=errno.errorcode.get(error, str(error)))
+        data = members(file=text(path), op=operation, error=_error_name(error))
         self.source.emit(time, 0, "fs", "fs.error", data)
 
     def open_failed(self, time: int, thread: int, directory: int, error: int, path: bytes) -> None:
@@ -79,19 +83,30 @@ class Process:
             time, 0, "fs", "fs.delete", members(file=text(self.path(directory, path)), op="unlink")
         )
 
-    def connect_failed(self, time: int, thread: int, number: int, error: int, data: bytes) -> None:
+    def socket_failed(self, time: int, thread: int, number: int, error: int, peer: bytes) -> None:
+        known = self.descriptors.get(number)
+        if isinstance(known, Socket):
+            channel, ends = known.channel, known.members
+        elif peer:
+            channel, ends = 0, unreached(Address.from_buffer_copy(peer))
+        else:
+            return
         self.source.counts["net.error"] += 1
+        self.source.emit(time, channel, "net", "net.error", f"{ends},{members(error=_error_name(error))}")
+
+    def tls_began(self, time: int, thread: int, number: int, session: int, data: bytes) -> None:
+        if isinstance(found := self.descriptors.get(number), Socket):
+            if len(self._sessions) > 2 * len(self.descriptors):
+                self._sessions = {key: each for key, each in self._sessions.items() if each.users}
+            self._sessions[session] = found
 
     def _decrypted(self, time: int, is_read: bool, number: int, session: int, data: bytes) -> None:
         known = self._sessions.get(session)
-        if number >= 0 or not (known and known.users):
-            found = self.descriptors.get(number if number >= 0 else -2 - number)
-            if not isinstance(found, Socket):
-                return
-            if found is not known and len(self._sessions) > 2 * len(self.descriptors):
-                self._sessions = {key: each for key, each in self._sessions.items() if each.users}
-            known = self._sessions[session] = found
-        known.decrypted(time, is_read, data)
+        if not (known and known.users and (number < 0 or known is self.descriptors.get(number))):
+            self.tls_began(time, 0, number if number >= 0 else -2 - number, session, b"")
+            known = self._sessions.get(session)
+        if known and known.users:
+            known.decrypted(session).feed(time, is_read, data)
 
     def tls_read(self, time: int, thread: int, number: int, session: int, data: bytes) -> None:
         self._decrypted(time, True, number, session, data)
@@ -112,7 +127,8 @@ class Process:
             question.answer(time, [host_and_port(address)[0] for address in found])
 
     def console(self, time: int, thread: int, number: int, _: int, data: bytes) -> None:
-        self.source.emit(time, 0, "console", _STREAMS[number], members(message=text(data)))
+        message = text(self.source.detail.shown(data))
+        self.source.emit(time, 0, "console", _STREAMS[number], members(message=message))
 
     def ids(self, time: int, thread: int, uid: int, gid: int, data: bytes) -> None:
         self.source.set_ids(uid, gid)
@@ -125,7 +141,8 @@ HANDLERS: dict[int, Callable[[Process, int, int, int, int, bytes], None]] = {
     layouts.SCOPE_OPEN_FAILED: Process.open_failed,
     layouts.SCOPE_STAT_FAILED: Process.stat_failed,
     layouts.SCOPE_DELETED: Process.deleted,
-    layouts.SCOPE_CONNECT_FAILED: Process.connect_failed,
+    layouts.SCOPE_SOCKET_FAILED: Process.socket_failed,
+    layouts.SCOPE_TLS_BEGAN: Process.tls_began,
     layouts.SCOPE_TLS_READ: Process.tls_read,
     layouts.SCOPE_TLS_WROTE: Process.tls_wrote,
     layouts.SCOPE_LOOKING_UP: Process.looking_up,

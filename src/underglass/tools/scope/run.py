@@ -1,6 +1,5 @@
 """One run of scope, from its options to its destinations."""
 
-import json
 import os
 import re
 import socket
@@ -35,11 +34,14 @@ class Scope:
         self._via = options.via
         self._period = options.period
         self._destinations = list(map(Destination, options.destinations))
-        self._dropped = dict.fromkeys(self._destinations, 0)
+        self._told = {each: dict.fromkeys(self._destinations, 0) for each in self._destinations}  # of drops
+        self._told_at = dict.fromkeys(self._destinations, time.time_ns())
         self._observer = Observer(options.detail, {"via": options.via, **options.detail._asdict()})
         self._hooks = hooks_for(options.via, options.detail.console)
-        self._interposer = Interposer(subject, self._hooks, options.via)
+        self._interposer = Interposer(subject, self._hooks, options.via, whole_tree=True)
         self.mechanism = self._interposer.mechanism
+        for destination in self._destinations:
+            destination.begin()
         self.activity = None if self._destinations else Activity()
 
     def run(self) -> None:
@@ -53,31 +55,35 @@ class Scope:
                 self._report_drops()
             self._deliver()
         self._observer.finish()
-        self._report_drops()
         self._deliver()
+        self._report_drops()
+        ended = time.monotonic()
         for destination in self._destinations:
-            destination.close()
+            destination.close(ended)
         if self._via == "got" and self.mechanism.missing == self._hooks.functions:
             warn("the program calls no library that scope knows, so it may be static; use --via patch")
         if missed := self.mechanism.missed_calls:
             warn(f"{missed} calls were missed: signal handlers interrupted hooks, or threads were too many")
 
     def _report_drops(self) -> None:
-        for destination, known in self._dropped.items():
-            if dropped := destination.dropped - known:
-                self._dropped[destination] += dropped
-                metric = Metric(
-                    "scope.dropped", "counter", dropped, "event", "," + members(to=destination.name)
-                )
-                identity = members(proc="underglass", pid=os.getpid(), host=socket.gethostname())
-                self._observer.lines.add(metric.line(time.time_ns(), identity))
+        """A destination with no room for this hears of the same drops later."""
+        identity, now = members(proc="underglass", pid=os.getpid(), host=socket.gethostname()), time.time_ns()
+        dropped = {each: each.dropped for each in self._destinations}
+        for receiver, told in self._told.items():
+            metrics = [
+                Metric("scope.dropped", "counter", count - told[each], "event", "," + members(to=each.name))
+                for each, count in dropped.items()
+                if count > told[each]
+            ]
+            lines = "".join(each.line(self._told_at[receiver], now, identity) for each in metrics)
+            if lines and receiver.put(lines.encode()):
+                self._told[receiver], self._told_at[receiver] = dropped, now
 
     def _deliver(self) -> None:
         if not (lines := self._observer.lines.take()):
             return
         if self.activity:
-            for line in lines.splitlines():
-                self.activity.add(json.loads(line))
+            self.activity.add_lines(lines)
         for destination in self._destinations:
             if wanted := lines if destination.takes_events else b"".join(_METRIC.findall(lines)):
                 destination.put(wanted)

@@ -27,6 +27,13 @@ def host_and_port(address: Address) -> tuple[str, int]:
     return "", 0
 
 
+def unreached(peer: Address) -> str:
+    """The members for a stream that could not be connected."""
+    family, (host, port) = _FAMILIES.get(peer.content[0], "Other"), host_and_port(peer)
+    ends = members(net_peer_ip=host, net_peer_port=port) if family == "IP" else members(unix_path=host)
+    return f'"net_transport":"{family}.TCP",{ends}'
+
+
 class Socket(Descriptor):
     def __init__(self, source: Source, time: int, number: int, origin: int, facts: SocketFacts) -> None:
         super().__init__(source, time)
@@ -41,24 +48,25 @@ class Socket(Descriptor):
             if family == "IP"
             else members(unix_local_inode=facts.inode, unix_path=peer or host)
         )
-        self._members = f'"net_transport":"{family}.{kind}",{ends}'
+        self.members = f'"net_transport":"{family}.{kind}",{ends}'
         self.gauge = f"net.{kind.lower()}" if family == "IP" and kind in ("TCP", "UDP") else "net.other"
-        self.link = Link(source, self.channel, number, self._members, origin == ORIGIN_CONNECTED)
+        self.link = Link(source, self.channel, number, self.members, origin == ORIGIN_CONNECTED)
         self._listener = (
             Listener(self.link, "http") if kind == "TCP" else Packets(source, self.channel, self.link)
         )
-        self._secure: Listener | None = None
+        self._secure: dict[int, Listener] = {}  # by session, as a proxy's may carry another
         self.tap = self._listener
         self._origin = ',"net_accepted":true' * (origin == ORIGIN_ACCEPTED)
         source.counts["net.open"] += 1
-        source.emit(time, self.channel, "net", "net.open", self._members + self._origin)
+        source.emit(time, self.channel, "net", "net.open", self.members + self._origin)
 
-    def decrypted(self, time: int, is_read: bool, data: bytes) -> None:
-        self._secure = self._secure or Listener(self.link, "https")
-        self._secure.feed(time, is_read, data)
+    def decrypted(self, session: int) -> Listener:
+        if session not in self._secure:
+            self._secure[session] = Listener(self.link, "https")
+        return self._secure[session]
 
     def close(self, time: int) -> None:
-        for listener in filter(None, (self._listener, self._secure)):
+        for listener in (self._listener, *self._secure.values()):
             listener.close(time)
         source = self._source
         source.counts["net.rx"] += self.bytes_read
@@ -66,7 +74,7 @@ class Socket(Descriptor):
         source.counts["net.close"] += 1
         protocol = ',"net_protocol":"http"' * self.link.has_http
         data = (
-            f'{self._members}{self._origin}{protocol},"net_bytes_sent":{self.bytes_written},'
+            f'{self.members}{self._origin}{protocol},"net_bytes_sent":{self.bytes_written},'
             f'"net_bytes_recv":{self.bytes_read},"duration":{(time - self.opened) // 1_000_000},'
             f'"net_close_reason":"{"remote" if self.has_ended and self.gauge != "net.udp" else "local"}"'
         )

@@ -4,6 +4,8 @@ import json
 import re
 import socket
 
+from underglass.tools.scope.transports import raise_pending_error
+
 _TYPES = {"counter": "c", "gauge": "g", "timer": "ms"}
 _LARGEST_PACKET = 512
 _NOT_IN_TAGS = re.compile(r"[^\w./-]", re.ASCII)
@@ -29,6 +31,7 @@ class Statsd:
                 break
             packet, count = packet + text, line.end()
         self._socket.send(packet)
+        raise_pending_error(self._socket)  # a host close by has said at once that nothing listens
         return count
 
 

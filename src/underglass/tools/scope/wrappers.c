@@ -1,5 +1,7 @@
 /* For got and preload, which cannot see system calls: the functions of libc that make them. */
 #define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
 #include <sys/syscall.h>
 
 #include "scope.h"
@@ -53,6 +55,40 @@ static int64_t after(uint64_t number, const uint64_t arguments[6], int64_t resul
         before(SYS_##call, (const uint64_t[6]){__VA_ARGS__});                                                \
         return UG_ORIGINAL(a, b, c, d, e, f);                                                                \
     }
+
+static bool is_listed(const int32_t *numbers, int64_t number)
+{
+    while (*numbers != -1 && *numbers != number)
+        numbers++;
+    return *numbers != -1;
+}
+
+/* libuv closes in this way. */
+UG_HOOK(long, syscall, uint64_t number, WORDS)
+{
+    const uint64_t arguments[6] = {a, b, c, d, e, f};
+    if (is_listed(ug_calls_before, number))
+        before(number, arguments);
+    long result = UG_ORIGINAL(number, a, b, c, d, e, f);
+    return is_listed(ug_calls_after, number) ? after(number, arguments, result) : result;
+}
+
+/* A stream closes its descriptor out of sight, and the number's next use would count as the same file.
+ * The offset is that of the descriptor in glibc's structure, so the kernel has to confirm it. */
+#define CLOSES_STREAM(name, offset)                                                                          \
+    UG_HOOK(int, name, const char *stream)                                                                   \
+    {                                                                                                        \
+        int descriptor = -1;                                                                                 \
+        ug_read_bytes(&descriptor, (uint64_t)stream + offset, sizeof descriptor);                            \
+        int result = UG_ORIGINAL(stream);                                                                    \
+        if (descriptor >= 0 && ug_syscall(SYS_fcntl, descriptor, F_GETFD, 0, 0) == -EBADF)                   \
+            before(SYS_close, (const uint64_t[6]){descriptor});                                              \
+        return result;                                                                                       \
+    }
+
+CLOSES_STREAM(fclose, 112)
+CLOSES_STREAM(pclose, 112)
+CLOSES_STREAM(closedir, 0)
 
 BEFORE(close, close, a)
 BEFORE(close_range, close_range, a, b, c)
@@ -111,7 +147,15 @@ AFTER(int, lstat, lstat)
 AFTER(int, lstat64, lstat)
 AFTER(int, fstatat, newfstatat)
 AFTER(int, fstatat64, newfstatat)
+AFTER_WITH(int, __xstat, stat, b) /* these serve programs that were linked before glibc 2.33 */
+AFTER_WITH(int, __xstat64, stat, b)
+AFTER_WITH(int, __lxstat, lstat, b)
+AFTER_WITH(int, __lxstat64, lstat, b)
+AFTER_WITH(int, __fxstatat, newfstatat, b, c)
+AFTER_WITH(int, __fxstatat64, newfstatat, b, c)
 AFTER(int, statx, statx)
+AFTER(int, eaccess, access)
+AFTER(int, euidaccess, access)
 AFTER(int, access, access)
 AFTER(int, faccessat, faccessat)
 
@@ -130,8 +174,13 @@ AFTER(int, socket, socket)
 AFTER(int, accept, accept)
 AFTER(int, accept4, accept4)
 AFTER(int, connect, connect)
+AFTER(int, getsockopt, getsockopt)
 
 AFTER(int, setuid, setuid)
 AFTER(int, setgid, setgid)
+AFTER(int, seteuid, setuid)
+AFTER(int, setegid, setgid)
+AFTER(int, setreuid, setreuid)
+AFTER(int, setregid, setregid)
 AFTER(int, setresuid, setresuid)
 AFTER(int, setresgid, setresgid)

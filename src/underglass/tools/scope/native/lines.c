@@ -16,11 +16,13 @@ bool ug_put_number(Lines *lines, long long number, int decimals)
 {
     char digits[32], *end = digits + sizeof digits, *start = end;
     unsigned long long rest = number < 0 ? -(unsigned long long)number : (unsigned long long)number;
-    for (int place = 0; rest || place <= decimals; place++, rest /= 10) {
-        if (place && place == decimals)
-            *--start = '.';
+    for (int place = 0; place < decimals; place++, rest /= 10)
         *--start = '0' + rest % 10;
-    }
+    if (decimals)
+        *--start = '.';
+    do
+        *--start = '0' + rest % 10;
+    while (rest /= 10);
     if (number < 0)
         *--start = '-';
     return ug_put(lines, start, end - start);
