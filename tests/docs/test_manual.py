@@ -20,6 +20,8 @@ import manual_scene as scene
 import pytest
 from manual import PAGES, ROOT, anchors, examples, links
 
+import underglass
+
 SETTING_UP = "python3 -m venv"  # .ci/run runs one such command, and test_installing.py the other
 SUFFIXES = {"python": "py", "c": "c"}
 # Open MPI may then run as root, on one core, and on loopback alone.
@@ -193,6 +195,11 @@ def test_the_examples_run(page, reader):
 def test_ci_runs_the_readmes_command_for_the_tests():
     [command] = [each.text.strip() for each in examples(PAGES[0]) if "pytest" in each.text]
     assert f'"{command}"' in (ROOT / ".ci/run").read_text()
+
+
+def test_the_names_in_the_manual_are_public():
+    named = {name for page in PAGES for name in re.findall(r"\bug\.(\w+)", page.read_text())}
+    assert {"launch"} <= named <= set(underglass.__all__)
 
 
 def test_the_readme_leads_to_every_page():
