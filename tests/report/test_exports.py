@@ -4,6 +4,7 @@ from pathlib import Path
 import jsonschema
 import junitparser
 import pytest
+import xmlschema
 from finding_samples import LEAK, MAIN, MALLOC, ODD, ODD_NAME, WRITE
 from report_samples import trace
 
@@ -13,62 +14,11 @@ REACHABLE = Finding.of_leak(Leak("reachable", 8, 1), (MALLOC,), 1, 2)
 STRANGE = Finding("Misc", ODD_NAME, 1, (ODD,))
 
 
-def record(required, /, **members):
-    return {
-        "type": "object",
-        "properties": members,
-        "required": required.split(),
-        "additionalProperties": False,
-    }
-
-
-def array(item):
-    return {"type": "array", "items": item}
-
-
-def sarif_schema():
-    """What SARIF 2.1.0 demands of the objects that we write."""
-    text, positive = {"type": "string"}, {"type": "integer", "minimum": 1}
-    uri = {"type": "string", "pattern": r"^([\w./:~-]|%[0-9A-F]{2})+$"}
-    message, level = record("text", text=text), {"enum": ["none", "note", "warning", "error"]}
-    artifact = record("uri", uri=uri, uriBaseId=text)
-    location = record(
-        "",
-        message=message,
-        logicalLocations=array(record("", fullyQualifiedName=text, kind=text)),
-        physicalLocation=record(
-            "artifactLocation", artifactLocation=artifact, region=record("", startLine=positive)
-        ),
-    )
-    stack = record("frames", message=message, frames=array(record("", location=location)))
-    result = record(
-        "message",
-        ruleId=text,
-        ruleIndex={"type": "integer", "minimum": 0},
-        level=level,
-        message=message,
-        locations=array(location),
-        stacks=array(stack) | {"uniqueItems": True},
-        occurrenceCount=positive,
-        partialFingerprints={"additionalProperties": text},
-        properties={"type": "object"},
-    )
-    driver = record(
-        "name", name=text, version=text, rules=array(record("id", id=text, shortDescription=message))
-    )
-    invocation = record(
-        "executionSuccessful",
-        executionSuccessful={"type": "boolean"},
-        toolExecutionNotifications=array(record("message", level=level, message=message)),
-    )
-    run = record(
-        "tool",
-        tool=record("driver", driver=driver),
-        originalUriBaseIds={"additionalProperties": artifact},
-        invocations=array(invocation),
-        results=array(result),
-    )
-    return record("version runs", version={"const": "2.1.0"}, runs=array(run), **{"$schema": uri})
+@pytest.fixture
+def schema(need):
+    """schema(name) gives a published one, which .ci/run fetches."""
+    folder = Path(__file__).parents[2] / "build/schemas"
+    return lambda name: next(folder.rglob(name), None) or need(name)
 
 
 @pytest.fixture
@@ -88,7 +38,6 @@ def exported(checked, put, cli, tmp_path):
 
 def test_sarif(exported):
     log = json.loads(Path(exported("findings.sarif")).read_text())
-    jsonschema.validate(log, sarif_schema())
     [run] = log["runs"]
     rules = [rule["id"] for rule in run["tool"]["driver"]["rules"]]
     assert [(rules[it["ruleIndex"]], it["level"]) for it in run["results"]] == [
@@ -104,6 +53,12 @@ def test_sarif(exported):
         "region": {"startLine": 20},
     }
     assert "out/2.json:1" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
+
+
+def test_both_follow_their_schemas(exported, schema):
+    log = json.loads(Path(exported("findings.sarif")).read_text())
+    jsonschema.validate(log, json.loads(schema("sarif-2.1.0-rtm.5.json").read_text()))
+    xmlschema.validate(exported("findings.xml"), schema("junit-10.xsd"))
 
 
 def test_junit(exported):
