@@ -24,6 +24,16 @@ def test_each_command_answers_a_question_and_has_an_example(cli):
         assert (name, run.returncode, run.stdout.splitlines()[-1]) == (name, 0, f"  underglass {example}")
 
 
+def test_help_is_a_command_too(cli):
+    assert (cli("help").stdout, cli("help", "cache").stdout) == (cli("-h").stdout, cli("cache", "-h").stdout)
+
+
+def test_a_path_that_the_locale_cannot_spell_is_escaped(cli, compile_c):
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    program = compile_c("int main(void) {}", "-g", "café")
+    assert cli("symbolize", "-se", program, "main", env=ascii_only).stdout == "caf\\xe9.c:1\n"
+
+
 def test_shims_need_no_environment(shims, compile_c, cli, tmp_path):
     program = compile_c('int main(void) { return puts("hi") < 0; }', "-g -no-pie")
     address = next(line for line in subprocess.getoutput(f"nm {program}").splitlines() if " main" in line)
@@ -36,6 +46,7 @@ def test_shims_need_no_environment(shims, compile_c, cli, tmp_path):
     assert "ERROR SUMMARY: 0 errors" in run("valgrind", program).stderr
     assert 'puts("hi")' in run("ltrace", program).stderr
     assert run("addr2line", "-e", program, address.split()[0]).stdout == f"{program}.c:1\n"
+    assert run("addr2line", "--version").stdout == run("ltrace", "--version").stdout != ""
     assert cli("shims", shims).returncode == 0
 
 
@@ -67,7 +78,7 @@ def test_completion(shell, line, expected, need):
 
 
 def test_the_doctor_gives_remedies(cli, compile_c):
-    well = cli("doctor", compile_c("int main(void) {}", "-g"))
+    well = cli("doctor", compile_c("int main(void) {}", "-g"), "ls")
     assert (well.returncode, "FAULT" in well.stdout, "program has it" in well.stdout) == (0, False, True)
     limit = (1 << 31, 1 << 31)
     ill = cli(

@@ -85,8 +85,9 @@ def _debug_information(path: str, remedy: str) -> Verdict:
 
 def _verdicts(files: list[str]) -> Iterator[tuple[str, Verdict]]:
     libraries = {each.path for each in proc.mappings(os.getpid()) if "/libc.so" in each.path}
+    paths = [each if os.path.exists(each) else shutil.which(each) or each for each in files]
     remedies = dict.fromkeys(libraries, "install libc6-dbg or its like") | dict.fromkeys(
-        files, "build it with -g"
+        paths, "build it with -g"
     )
     checks = [("ptrace", _starting), ("ptrace", _attaching), ("engine", _engine)]
     checks += [("address space", _address_space), ("cache", _cache)]

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import os
 import signal
 import sys
@@ -33,6 +34,8 @@ def run(arguments: list[str]) -> int:
     warnings.simplefilter("default", UnderglassWarning)
     warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not suit the locale
     progress.is_wanted = os.isatty(2)
     try:
         status = _dispatch(arguments)
@@ -55,6 +58,8 @@ def run(arguments: list[str]) -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     name, *rest = arguments or ["--help"]
+    if name == "help":
+        return _dispatch([*rest[:1], "--help"] if rest[:1] != ["help"] else [])
     if name in COMMANDS:
         gc.disable()  # what imports make is there to stay
         command = import_module(f"underglass.cli.{name}")

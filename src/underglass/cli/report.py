@@ -20,12 +20,6 @@ from underglass.reports.exports.summary import change_lines, summary_lines
 from underglass.reports.pages.page import page
 from underglass.reports.terminal import render
 
-_EXAMPLES = """examples:
-  underglass report callgrind.out.1234                 a summary
-  underglass report massif.out.1234 -o heap.html       a page
-  underglass report ranks/ -o findings.sarif           a directory of ranks, merged
-  underglass report --diff old.out new.out --fail-above 2%"""
-
 
 class _Job(NamedTuple):
     digest: Digest
@@ -83,8 +77,6 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="underglass report",
         description="Show, merge, compare or convert profiles, findings and traces: ours or Valgrind's.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="what a tool wrote, or a directory of such files")

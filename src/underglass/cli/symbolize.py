@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from getopt import GetoptError, gnu_getopt  # argparse would add a tenth to a run
+from importlib import import_module
 
 from underglass.dwarf.info import Frame
 from underglass.elf.file import ElfFile
@@ -28,6 +29,7 @@ With none, each line of standard input is one, and is answered as it arrives.
   -p, --pretty-print      put each frame on one line
   -s, --basenames         show files without their directories
   -v, --verbose           say where the debug information was found
+  -V, --version           show the version
       --debug-root DIR    look for separate debug files here, before /usr/lib/debug
       --jobs N            use N threads (default: one for each core)
 """
@@ -40,6 +42,7 @@ _FLAGS = {
     "s": "basenames",
     "v": "verbose",
     "h": "help",
+    "V": "version",
 }
 # Programs that drive addr2line send one of these, and read up to its answer, to find where a stack ends.
 _MARKERS = ("", ",")
@@ -56,6 +59,9 @@ def main(arguments: list[str]) -> int:
     options = {(_FLAGS | {"e": "exe"}).get(name[1:], name[2:]): value for name, value in pairs}
     if "help" in options:
         print(USAGE, end="")
+        return 0
+    if "version" in options:
+        print("underglass", import_module("importlib.metadata").version("underglass"))
         return 0
     jobs = options.get("jobs")
     if jobs is not None and not (jobs.isdecimal() and len(jobs) < 5 and int(jobs)):
