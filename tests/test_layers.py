@@ -44,11 +44,7 @@ def imports():
                 names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in names:
                 is_public = name.removeprefix("underglass.") in underglass.__all__
-                if (
-                    name.startswith("underglass.")
-                    and layer != "__init__"
-                    and not (is_public and layer in ABOVE_API)
-                ):
+                if name.startswith("underglass.") and not (is_public and layer in ABOVE_API):
                     yield path, layer, name.split(".")[1]
 
 
@@ -60,3 +56,9 @@ def test_packages_import_only_earlier_ones():
 
 def test_tools_use_only_the_api_and_the_shared_analyses():
     assert [(p, used) for p, layer, used in imports() if layer == "tools" and used not in OPEN_TO_TOOLS] == []
+
+
+def test_each_name_in_the_stub_is_public_and_can_be_imported():
+    stub = ast.parse((SOURCE / "__init__.pyi").read_text())
+    assert [alias.name for statement in stub.body for alias in statement.names] == underglass.__all__
+    assert all(callable(getattr(underglass, name)) for name in set(underglass.__all__) - {"memory", "target"})
