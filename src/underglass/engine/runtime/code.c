@@ -341,9 +341,13 @@ uint64_t next_entry(struct thread *thread)
                         is_canonical ? guest->pc : 0);
             continue;
         }
+        /* As a return does. If the entry is another address's, the thread comes back as one that has missed.
+         */
+        if (ug_likely(!guest->variant && !thread->missed))
+            return __atomic_load_n(&jump_table[guest->pc % UG_JUMP_TABLE_SIZE], __ATOMIC_RELAXED);
         uint64_t key = guest->pc | (uint64_t)guest->variant << UG_VARIANT_SHIFT, entry = usable_entry(key);
         if (ug_likely(entry)) {
-            if (guest->variant == 0 && thread->missed)
+            if (guest->variant == 0)
                 __atomic_store_n(&jump_table[key % UG_JUMP_TABLE_SIZE], entry, __ATOMIC_RELAXED);
             thread->missed = false;
             return entry;
@@ -376,6 +380,7 @@ UG_HELPER(stale)
     reach %= 1ull << UG_VARIANT_SHIFT;
     lock_channel(thread_of(guest));
     ug_jump(guest, address, variant);
+    thread_of(guest)->missed = true; /* The jump table may still lead here. */
     if ((uint64_t)site - usable_entry(address | (uint64_t)variant << UG_VARIANT_SHIFT) <= reach)
         translate(thread_of(guest), address, variant);
     unlock_channel(thread_of(guest));

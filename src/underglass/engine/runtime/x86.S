@@ -54,24 +54,23 @@ label ug_enter_with_status
     lahf
     seto %al
     mov %rax, FIELD(STATUS)
+    mov %rsp, HOME(4)
+    mov FIELD(STACK), %rsp
+    pushf
+    pop FIELD(FLAGS)
     jmp 1f
 
-/* r10 has a Site and r11 an input. The program's own are in their homes. */
+/* r10 has a Site and r11 an input. The program's own are in their homes, and its mode flags in the Guest. */
 ug_function ug_enter
     mov %rax, HOME(0)
-1:  mov %rsp, HOME(4)
+    mov %rsp, HOME(4)
     mov FIELD(STACK), %rsp
-    movl $1, FIELD(IN_RUNTIME)
+1:  movl $1, FIELD(IN_RUNTIME)
     mov FIELD(SELF), %rax
     caller_saved store
     callee_saved store
-    pushf
-    pop %rdx
-    mov %rdx, UG_GUEST_FLAGS(%rax)
-    test $MODE_FLAGS, %edx
-    jz 2f
-    push $0
-    popf
+    testl $MODE_FLAGS, UG_GUEST_FLAGS(%rax)
+    jnz 6f
 2:  mov UG_SITE_ADDRESS(%r10), %rcx
     mov %rcx, UG_GUEST_PC(%rax)
     movzwl UG_SITE_SIZE(%r10), %ecx
@@ -91,12 +90,10 @@ ug_function ug_enter
     mov FIELD(SELF), %rax
     mov UG_GUEST_RESUME(%rax), %r10
     test %r10, %r10
-    jz ug_dispatch
+    jz dispatch_in_runtime
     caller_saved load
     testl $MODE_FLAGS, UG_GUEST_FLAGS(%rax)
-    jz 3f
-    push UG_GUEST_FLAGS(%rax)
-    popf
+    jnz 7f
 3:  movl $0, UG_GUEST_IN_RUNTIME(%rax)
     cmpl $0, UG_GUEST_PENDING(%rax)
     jne 5f
@@ -107,6 +104,12 @@ ug_function ug_enter
     orl $TRAP_FLAG, (%rsp)
     popf
     jmp 4b
+6:  push $0
+    popf
+    jmp 2b
+7:  push UG_GUEST_FLAGS(%rax)
+    popf
+    jmp 3b
 
 /* Goes on with the program at its Guest's pc. Any register but gs may hold anything. */
 ug_function ug_dispatch
@@ -118,6 +121,7 @@ ug_function ug_dispatch
     push $0
     popf
 2:  mov FIELD(STACK), %rsp
+dispatch_in_runtime:
     mov FIELD(SELF), %rdi
     call next_entry
     mov %rax, %r10

@@ -115,7 +115,7 @@ class ProbingWriter(Writer):
                 self.special(statement.address, statement.code, mark)
             else:
                 place(statement.address, state)
-                code += statement.code
+                code += shape.mode_note + statement.code
             self._homed &= ~shape.writes
             if kind < kinds.BRANCH:
                 code += _TO_HOME[shape.writes & SCRATCH]

@@ -37,6 +37,18 @@ def restore(registers: int) -> bytes:
     return b"".join(in_thread(b"\x8b", each, 8 * each) for each in range(16) if registers >> each & 1)
 
 
+def note_direction(is_down: bool) -> bytes:
+    """The second byte of the flags has only that one and IF, of those that matter in the Guest."""
+    return in_thread(b"\xc6", 0, Guest.offset("flags") + 1, rex=0) + bytes((2 | is_down << 2,))
+
+
+def note_popped_flags(size: int) -> bytes:
+    """Uses r11."""
+    if size == 8:
+        return bytes.fromhex("4c8b1c24") + store_field("flags", R11)  # mov r11, [rsp]
+    return bytes.fromhex("440fb71c24") + in_thread(b"\x89", R11, Guest.offset("flags"), 0, b"\x66")
+
+
 def _jump_through(field: str) -> bytes:
     return in_thread(b"\xff", 4, Guest.offset(field), rex=0)
 

@@ -14,6 +14,7 @@ from iced_x86 import (
     RflagsBits,
 )
 
+from underglass.x86.translate import sequences
 from underglass.x86.translate.translations import Source
 
 STATUS: int = RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF
@@ -36,6 +37,12 @@ _GENERAL: dict[object, tuple[int, bool]] = {  # the bit of each, and whether to 
     **{Register.AL + n: (1 << (n if n < 4 else n - 4), False) for n in range(20)},
 }
 _FOLLOWED = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CALL)
+_MODE_NOTES: dict[object, bytes] = {
+    Mnemonic.CLD: sequences.note_direction(False),
+    Mnemonic.STD: sequences.note_direction(True),
+    Mnemonic.POPF: sequences.note_popped_flags(2),
+    Mnemonic.POPFQ: sequences.note_popped_flags(8),
+}
 _SEARCH_LIMIT = 24  # instructions
 
 _factory = InstructionInfoFactory()
@@ -51,6 +58,7 @@ class Shape(NamedTuple):
     flags_replaced: int  # surely
     only_sets_flags: bool
     frees_frame: bool  # add rsp, ...: nobody wants the flags of that
+    mode_note: bytes = b""  # code to run first, which keeps the direction and alignment flags in the Guest
 
 
 @lru_cache(maxsize=1 << 17)
@@ -74,7 +82,8 @@ def shape_of(code: bytes) -> Shape:
         replaced = 0 if by_register or instruction.is_string_instruction else written
     frees_frame = mnemonic == Mnemonic.ADD and instruction.op0_register == Register.RSP
     read = instruction.rflags_read & STATUS
-    return Shape(needs, writes, read, written, replaced, mnemonic in _ONLY_SET_FLAGS, frees_frame)
+    only_sets_flags, note = mnemonic in _ONLY_SET_FLAGS, _MODE_NOTES.get(mnemonic, b"")
+    return Shape(needs, writes, read, written, replaced, only_sets_flags, frees_frame, note)
 
 
 def live_flags(source: Source, address: int) -> int:
