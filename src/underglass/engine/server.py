@@ -24,7 +24,7 @@ from underglass.symbols.module import Module, ModuleFile
 from underglass.x86.translate.layouts import Site
 
 if TYPE_CHECKING:
-    from threading import RLock
+    from threading import Lock, RLock
 
     from underglass.engine.descriptors import Descriptors
     from underglass.engine.snippets import Snippets
@@ -39,6 +39,7 @@ _GREETING_TIME, _STOPPED_TIME = 2, 0.05  # seconds
 class Session(Library, Protocol):
     tool: Tool
     lock: "RLock"
+    turnstile: "Lock"
     snippets: "Snippets | None"
 
     def symbolizer(self, file: ModuleFile) -> "Symbolizer": ...
@@ -92,8 +93,12 @@ class Server:
         try:
             while not self.is_finished:
                 question = self._mailbox.receive()
-                with self.session.lock:
+                with self.session.turnstile:
+                    self.session.lock.acquire()
+                try:
                     self._answer(question)
+                finally:
+                    self.session.lock.release()
             while self._is_alive():  # its other threads may yet look at the slot
                 time.sleep(0.001)
         except ProcessLookupError:

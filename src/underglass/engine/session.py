@@ -44,6 +44,9 @@ class Session:
     def __init__(self, tool: Tool, failed: Callable[[BaseException], None]) -> None:
         self.tool = tool
         self.lock = threading.RLock()
+        self.turnstile = (
+            threading.Lock()
+        )  # held while waiting for that, so a busy process cannot starve another
         self.store, self.finder = Store(tool), ModuleFinder()
         self.virtual_files: dict[bytes, ModuleFile] = {}
         self.reports: list[Report] = []  # of the processes that have ended with findings
