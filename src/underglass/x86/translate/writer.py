@@ -148,9 +148,10 @@ class Writer:
             return False
         if self._targets is None:
             self._targets = {at if it[0] == kinds.REPEATED else it[1] for at, it in specials.items()}
-        if key in self._targets:
+        if key in self._targets or any(key == it for _, it in self._forward):  # Blocks may overlap.
             return False
         self.heads.pop(key, None)
+        self._coming.discard(key)
         return True
 
     def _fall_to(self, key: int | None) -> bool:
