@@ -49,6 +49,8 @@ USES = {
     "scope -- @": "dätä file",
     "scope --via got -- @": "dätä file",
     "scope --via preload -o 'événts 1' -- @": "",
+    "leaks --show-leak-kinds=all -- @": f"obtain ({NAME}.c:3)",
+    "leaks --via preload --show-leak-kinds=all -- @": f"obtain ({NAME}.c:3)",
     "memcheck @": "6 | block[5000] = 1",
     "valgrind --log-file='lög 1' @ && /bin/cat 'lög 1'": f"main ({NAME}.c:6)",
     "valgrind --suppressions='hïde it.supp' @": "0 contexts (suppressed: 1 from 1)",

@@ -5,6 +5,7 @@ COMMANDS = {
     "trace": ("Which calls does it make?", "trace -e 'malloc+free' ls"),
     "scope": ("Which files, peers and HTTP requests?", "scope -- sha256sum /etc/passwd"),
     "memcheck": ("Any memory errors, or leaks?", "memcheck --leak-check=full ls"),
+    "leaks": ("Any leaks, in a service too busy for memcheck?", "leaks -- ls"),
     "helgrind": ("Any data races?", "helgrind sort --parallel=2 /etc/passwd"),
     "massif": ("Where does the memory go?", "massif ls"),
     "callgrind": ("Where do the instructions go?", "callgrind ls"),

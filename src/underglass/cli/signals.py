@@ -1,4 +1,4 @@
-"""What `trace` and `scope` do with the signals that would end or stop them."""
+"""What `trace`, `scope` and `leaks` do with the signals that would end or stop them."""
 
 import os
 import signal
@@ -25,21 +25,27 @@ class Watcher(Protocol):
     def detach(self) -> None: ...
 
 
-def pass_on(watcher: Watcher, attached: bool) -> None:
-    """From now on, such a signal detaches from a process that was attached to."""
+def pass_on(watcher: Watcher, attached: bool, interrupted: Callable[[], None] = lambda: None) -> None:
+    """From now on, such a signal detaches from a process that was attached to.
+
+    `interrupted` hears of each SIGINT while a program that we started runs.
+    """
     signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
     if not attached:
         signal.pthread_sigmask(signal.SIG_BLOCK, JOB_STOPS)
         watcher.when_stopped(stop_as)
-    threading.Thread(target=_take_signals, args=(watcher, attached), daemon=True).start()
+    threading.Thread(target=_take_signals, args=(watcher, attached, interrupted), daemon=True).start()
 
 
-def _take_signals(watcher: Watcher, attached: bool) -> None:
+def _take_signals(watcher: Watcher, attached: bool, interrupted: Callable[[], None]) -> None:
     """A program that we started decides for itself. The terminal's signals reach it without our help."""
     while True:
         received = signal.sigwaitinfo(ENDING_SIGNALS)
         if attached or watcher.status is not None:
             watcher.detach()
-        elif received.si_code != SI_KERNEL:
+            continue
+        if received.si_signo == signal.SIGINT:
+            interrupted()
+        if received.si_code != SI_KERNEL:
             with suppress(ProcessLookupError):
                 os.kill(watcher.pid, received.si_signo)

@@ -1,5 +1,6 @@
 """ptrace(2). Only the thread that seized a task may make requests about it."""
 
+import ctypes
 import struct
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ SEIZE, INTERRUPT, LISTEN, GETSIGMASK, SETSIGMASK, GET_SYSCALL_INFO = (
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_VFORK_DONE, EVENT_EXIT = range(1, 7)
 EVENT_STOP = 128
 SYSCALL_STOP = 0x85  # the signal number of a system call stop, under PTRACE_O_TRACESYSGOOD
+_GETREGSET, _NT_X86_XSTATE = 0x4204, 0x202
 _OPTIONS = 0x7F  # PTRACE_O_TRACESYSGOOD and the six events
 
 ALL_SIGNALS = 2**64 - 1
@@ -53,6 +55,13 @@ def get(number: int, tid: int, size: int) -> bytearray:
 
 def put(number: int, tid: int, data: bytes | bytearray) -> None:
     ptrace(number, tid, len(data), data)
+
+
+def extended_state(tid: int, size: int) -> bytes:
+    """The start of the thread's xsave area. `size` is a multiple of 8."""
+    buffer = ctypes.create_string_buffer(size)
+    ptrace(_GETREGSET, tid, _NT_X86_XSTATE, bytearray(struct.pack("<QQ", ctypes.addressof(buffer), size)))
+    return buffer.raw
 
 
 def event_message(tid: int) -> int:

@@ -168,11 +168,13 @@ class LeakDetails(NamedTuple):
     """What the text of a summary adds.
 
     `heuristics` has the reachable blocks that only each of them has found. `earlier` has the figures of the
-    last check, by kind or heuristic, if changes are to be shown.
+    last check, by kind or heuristic, if changes are to be shown. `minds_possible` is whether a block that is
+    possibly lost is worth a person's attention.
     """
 
     heuristics: Mapping[str, Amount]
     earlier: Mapping[str, Amount] | None = None
+    minds_possible: bool = True
 
 
 def with_change(now: int, earlier: int | None) -> str:

@@ -31,7 +31,8 @@ class FriendlyWriter(TextWriter):
         pass
 
     def leak_summary(self, summary: LeakSummary, advice: Sequence[str], details: LeakDetails | None) -> None:
-        if summary.definite.blocks or summary.indirect.blocks or summary.possible.blocks:
+        possible = summary.possible.blocks and (not details or details.minds_possible)
+        if summary.definite.blocks or summary.indirect.blocks or possible:
             super().leak_summary(summary, advice, details)
 
     def error_summary(self, tally: Tally) -> None:

@@ -107,6 +107,10 @@ class Options:
         """Called after the last word. Override it to check or adjust settings that depend on others."""
 
     @classmethod
+    def row(cls, name: str) -> Row:
+        return cls._rows[name]
+
+    @classmethod
     def help(cls) -> list[str]:
         """A line for each option."""
         lines = []

@@ -25,6 +25,7 @@ _KINDS = {  # Addr and Value end in a size. A tool that is not listed may have a
     "helgrind": "Race FreeMemLock UnlockUnlocked UnlockForeign UnlockBogus PthAPIerror LockOrder "
     "Misc Dubious",
 }
+_BORROWED = {"leaks": "memcheck"}  # one file serves both
 _SIZED = ("Addr", "Value")
 _ALIASES = {"Value0": "Cond", "BadSize": "UnsafeZeroSize"}
 _EXTRA_EXAMPLES = {"Param": "write(buf)", "FishyValue": "malloc(size)"}  # the kinds that need such a line
@@ -83,6 +84,7 @@ def _entry(body: list[tuple[int, str]], path: str, tool: str) -> Suppression | N
     tools, colon, kind = (part.strip() for part in line.partition(":"))
     if not colon or line.startswith(_LOCATIONS):
         raise _Fault(number, f"'{line}' is not TOOL:KIND; follow the name with a line such as Memcheck:Leak")
+    tool = _BORROWED.get(tool, tool)
     named = {each.strip().lower() for each in tools.split(",")}
     if kind in _CORE_KINDS and _CORE.lower() in named:
         tool = _CORE
@@ -129,7 +131,7 @@ def suppression_for(finding: Finding, tool: str) -> Suppression | None:
         return None
     extras = [_one_line(finding.suppression_extra)] if finding.suppression_extra else []
     locations = [_one_line(_location(frame)) for frame in finding.stack] or ["obj:*"]
-    owner = _CORE if finding.suppression_kind in _CORE_KINDS else tool.capitalize()
+    owner = _CORE if finding.suppression_kind in _CORE_KINDS else _BORROWED.get(tool, tool).capitalize()
     return Suppression(GENERATED_NAME, "", f"{owner}:{finding.suppression_kind}", extras, locations)
 
 

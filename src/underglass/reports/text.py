@@ -68,7 +68,7 @@ class TextWriter(Writer):
     def leak_summary(self, summary: LeakSummary, advice: Sequence[str], details: LeakDetails | None) -> None:
         from underglass.reports.findings import LEAK_KINDS, Amount, with_change
 
-        heuristics, earlier = details or ({}, None)
+        heuristics, earlier, _ = details or ({}, None, True)
 
         def figures(name: str, now: Amount) -> str:
             size, blocks = (None, None) if earlier is None else earlier.get(name, Amount())

@@ -91,7 +91,9 @@ class InterposedTarget(LiveTarget):
         uses = [use for each in slot_uses(module.file.elf, names) if (use := self._as_call(module, each))]
         hooks = {}
         for slot in {use.slot for use in uses}:
-            code = trampoline.jump_with_original(self._entry(names[slot]), module.bias + slot, is_slot=True)
+            code = trampoline.jump_with_original(
+                self.entry(names[slot], True), module.bias + slot, is_slot=True
+            )
             hooks[slot] = Hook(self.reserve_code(len(code), module), diverts=True)
             self.write_code(hooks[slot].code, code)
             self._installation.found.add(names[slot])
@@ -163,11 +165,11 @@ class InterposedTarget(LiveTarget):
             warn(f"{name} is not hooked: {error}")
             return address
         original = changes[0].bypass(address)
-        self.write_code(stub, trampoline.jump_with_original(self._entry(name), original, is_slot=False))
+        self.write_code(stub, trampoline.jump_with_original(self.entry(name, False), original, is_slot=False))
         patcher.commit(changes)
         return original
 
-    def _entry(self, name: str) -> int:
+    def entry(self, name: str, by_slot: bool) -> int:
         return self.runtime.address(ENTRY_PREFIX + name)
 
     def _announce(self, pid: int) -> None:

@@ -1,17 +1,17 @@
-"""One leak check: the scan, its loss records and their report."""
+"""One leak check: what to scan, the loss records and their report. It knows nothing of the engine."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
+from typing import Generic, TypeVar
 
-from underglass import GuestProcess
-from underglass.analysis.errors.stacks import Stacks
 from underglass.analysis.leaks import layouts
 from underglass.analysis.leaks.layouts import HEURISTICS, KINDS, LeakRegion, LeakResult, LossRecord
 from underglass.analysis.leaks.options import LeakOptions
 from underglass.linux import proc
-from underglass.reports.findings import Amount, Finding, Leak, LeakDetails, LeakSummary
+from underglass.reports.findings import Amount, Finding, Leak, LeakDetails, LeakSummary, Stack
+from underglass.reports.report import Report
 
-Key = tuple[str, object]  # a kind, and what tells its stack from others
+StackKey = TypeVar("StackKey")
 
 _IS_NEWS: dict[str, Callable[[Leak, Leak], bool]] = {
     "added": lambda now, old: any(figure > earlier for figure, earlier in zip(now[1:], old[1:], strict=True)),
@@ -20,7 +20,7 @@ _IS_NEWS: dict[str, Callable[[Leak, Leak], bool]] = {
 }
 
 
-def _regions(mappings: list[proc.Mapping]) -> Iterator[LeakRegion]:
+def regions_of(mappings: list[proc.Mapping]) -> Iterator[LeakRegion]:
     """To read a device can hang, or have effects."""
     # What is made read-only after start-up lies just below its file's data. A static libc has pointers there.
     sealed = {
@@ -46,63 +46,69 @@ def _plus(one: Amount, size: int, blocks: int) -> Amount:
     return Amount(one.bytes + size, one.blocks + blocks)
 
 
-class Check:
-    """Making one scans the process. `totals` has an Amount for each kind, once `report` has run."""
+def heuristic_bits(options: LeakOptions) -> int:
+    chosen = options.leak_check_heuristics
+    return sum(1 << bit for bit, name in enumerate(HEURISTICS, layouts.BY_STRING) if name in chosen)
 
-    def __init__(self, process: GuestProcess, stacks: Stacks, options: LeakOptions) -> None:
-        self._report, self._stacks, self._options = process.report, stacks, options
-        self._thread = thread.number if (thread := process.thread) else 1
-        self.totals = dict.fromkeys(LeakSummary._fields, Amount())
-        result, self._records = self._scan(process)
+
+class Scan(Generic[StackKey]):
+    """What classify.h has found. Each row comes with a key for its stack, and rows with equal keys merge."""
+
+    def __init__(self, result: LeakResult, rows: Iterable[tuple[LossRecord, StackKey]]) -> None:
         found = zip(HEURISTICS, result.heuristic_bytes[1:], result.heuristic_blocks[1:], strict=True)
-        self._heuristics = {name: Amount(size, blocks) for name, size, blocks in found if blocks}
-
-    def _scan(self, process: GuestProcess) -> tuple[LeakResult, dict[Key, tuple[Leak, int]]]:
-        regions = list(_regions(process.mappings()))
-        process.write(process.call("ug_leaks_prepare", len(regions)), b"".join(map(bytes, regions)))
-        chosen = self._options.leak_check_heuristics
-        heuristics = sum(1 << bit for bit, name in enumerate(HEURISTICS, layouts.BY_STRING) if name in chosen)
-        is_resident = proc.fields(process.pid).get("VmSwap", "").split()[:1] == ["0"]
-        answer = process.call("ug_leaks_scan", heuristics, is_resident)
-        result = LeakResult.from_buffer_copy(process.read(answer, LeakResult.SIZE))
-        data = process.read(result.records, result.count * LossRecord.SIZE)
-        process.call("ug_leaks_release")
-        records: dict[Key, tuple[Leak, int]] = {}
-        depth = self._options.leak_resolution
-        for row in (LossRecord * result.count).from_buffer_copy(data):
+        self.heuristics = {name: Amount(size, blocks) for name, size, blocks in found if blocks}
+        self.records: dict[tuple[str, StackKey], Leak] = {}
+        for row, stack in rows:
             kind = KINDS[row.kind]
-            key = kind, tuple(self._stacks.addresses(row.stack)[:depth]) if depth else row.stack
-            (_, size, blocks, indirect), stack = records.get(key) or (Leak(kind, 0, 0), row.stack)
+            _, size, blocks, indirect = self.records.get((kind, stack)) or Leak(kind, 0, 0)
             leak = Leak(kind, size + row.bytes, blocks + row.blocks, indirect + row.indirect_bytes)
-            records[key] = leak, stack
-        return result, records
+            self.records[kind, stack] = leak
 
-    def report(self, is_full: bool, changes: str | None, last: "Check | None") -> None:
+
+class Check(Generic[StackKey]):
+    """`totals` has an Amount for each kind, once `report` has run."""
+
+    def __init__(
+        self,
+        scan: Scan[StackKey],
+        named: Callable[[StackKey], Stack],
+        report: Report,
+        options: LeakOptions,
+        thread: int = 1,
+    ) -> None:
+        self._records, self._heuristics = scan.records, scan.heuristics
+        self._named, self._report, self._options, self._thread = named, report, options, thread
+        self.totals = dict.fromkeys(LeakSummary._fields, Amount())
+
+    def report(self, is_full: bool, changes: str | None, last: "Check[StackKey] | None") -> None:
         """A summary alone, or with the records. `changes` is as for `Leaks.check`, since `last`."""
         earlier = last._records if last and changes else {}
-        gone = {key: (Leak(key[0], 0, 0), stack) for key, (_, stack) in earlier.items()}
+        gone = {key: Leak(key[0], 0, 0) for key in earlier}
         records = sorted(
             (gone | self._records).items(),
-            key=lambda it: (it[1][0].bytes + it[1][0].indirect_bytes, KINDS.index(it[0][0]), it[1][0].blocks),
+            key=lambda it: (it[1].bytes + it[1].indirect_bytes, KINDS.index(it[0][0]), it[1].blocks),
         )
         hideable = {kind: self._report.may_suppress("Leak", f"match-leak-kinds: {kind}") for kind in KINDS}
-        for number, (key, (leak, stack)) in enumerate(records, 1):
-            old = (earlier[key][0] if key in earlier else Leak(leak.kind, 0, 0)) if changes else None
-            is_news = is_full and (not (changes and old) or _IS_NEWS[changes](leak, old))
+        for number, (key, leak) in enumerate(records, 1):
+            old = earlier.get(key, Leak(leak.kind, 0, 0)) if changes else None
+            is_news = is_full and (not (changes and old) or self.is_news(changes, key, old))
             shown = is_news and leak.kind in self._options.show_leak_kinds
             counted = is_news and leak.kind in self._options.errors_for_leak_kinds
             kind = leak.kind
             if shown or counted or hideable[kind]:
-                named = self._stacks.named(stack)
+                named = self._named(key[1])
                 finding = Finding.of_leak(leak, named, number, len(records), self._thread, old)
                 if self._report.is_suppressed(self._report.add(finding, shown=shown, counted=counted)):
                     kind = "suppressed"
             self.totals[kind] = _plus(self.totals[kind], leak.bytes, leak.blocks)
         before = (last.totals | last._heuristics if last else {}) if changes else None
-        details = LeakDetails(self._heuristics, before)
-        self._report.leak_summary(LeakSummary(**self.totals), self._advice(is_full), details)
+        details = LeakDetails(self._heuristics, before, "possible" in self._options.errors_for_leak_kinds)
+        self._report.leak_summary(LeakSummary(**self.totals), self.advice(is_full), details)
 
-    def _advice(self, is_full: bool) -> list[str]:
+    def is_news(self, changes: str, key: tuple[str, StackKey], old: Leak) -> bool:
+        return _IS_NEWS[changes](self._records.get(key, Leak(old.kind, 0, 0)), old)
+
+    def advice(self, is_full: bool) -> list[str]:
         if not is_full:
             return ["Rerun with --leak-check=full to see details of leaked memory"]
         if self.totals["reachable"].blocks and "reachable" not in self._options.show_leak_kinds:

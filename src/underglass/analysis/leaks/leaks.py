@@ -12,6 +12,7 @@ from underglass.reports.log import NORMAL
 if TYPE_CHECKING:
     from underglass import GuestBlock, GuestProcess, GuestThread
     from underglass.analysis.leaks.checks import Check
+    from underglass.analysis.leaks.guests import Origin
     from underglass.symbols.module import ModuleFile
 
 # A static program lacks __libc_freeres, but has the part of it that frees the stacks of ended threads.
@@ -32,7 +33,7 @@ class Leaks:
 
     def __init__(self, heap: Heap, options: LeakOptions) -> None:
         self._heap, self._options = heap, options
-        self._last: dict[GuestProcess, Check] = {}
+        self._last: dict[GuestProcess, Check[Origin]] = {}
 
     def instrument(self, block: "GuestBlock") -> None:
         """Before the tool's own probes."""
@@ -68,9 +69,9 @@ class Leaks:
 
     def check(self, process: "GuestProcess", is_full: bool, changes: str | None = None) -> None:
         """With the other threads stopped. `changes` shows only what is "added", "changed" or "new"."""
-        from underglass.analysis.leaks.checks import Check
+        from underglass.analysis.leaks.guests import check_guest
 
-        check = Check(process, self._heap.errors.stacks(process), self._options)
+        check = check_guest(process, self._heap.errors.stacks(process), self._options)
         check.report(is_full, changes, self._last.get(process))
         self._last[process] = check
         state, totals = self._state(process), check.totals

@@ -1,6 +1,7 @@
 /* The shadow of heap blocks. */
 #include "leaks.h"
 #include "memcheck.h"
+#include "python_allocator.h"
 
 void ug_on_heap_map(uint64_t address, uint64_t size)
 {
@@ -89,17 +90,13 @@ bool ug_is_valid_word(uint64_t address)
     return !ug_has_shadow(address) || !*(const loose_word *)ug_shadow(address);
 }
 
-/* getenv. Unless it is told otherwise, CPython carves its objects from arenas, where no error would show. */
+/* getenv */
 UG_WRAPPER(choose_allocator)
 {
-    static const char wanted[] = "PYTHONMALLOC", answer[] = "malloc";
-    char name[sizeof wanted];
-    bool is_same =
-        ug_memcheck_settings.answers_python && ug_peek(name, call->arguments[0], sizeof name) == sizeof name;
-    for (size_t index = 0; is_same && index < sizeof name; index++)
-        is_same = name[index] == wanted[index];
-    if (is_same) {
-        ug_return(guest, (uint64_t)answer);
+    char name[sizeof UG_PYTHON_VARIABLE];
+    if (ug_memcheck_settings.answers_python &&
+        ug_peek(name, call->arguments[0], sizeof name) == sizeof name && ug_python_allocator(name)) {
+        ug_return(guest, (uint64_t)ug_python_allocator(name));
         returned(guest);
     }
 }

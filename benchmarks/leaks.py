@@ -1,0 +1,79 @@
+"""An allocation-heavy program alone, under heaptrack, and under `underglass leaks` by each mechanism.
+
+python benchmarks/leaks.py [--runs 5] [--scale 1] [--allocator jemalloc]
+
+Each figure is the median for the whole command, with its start, its last scan and its report. Processor time
+counts every process. heaptrack only records: heaptrack_print, which finds the leaks, is not run.
+"""
+
+import argparse
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+UNDERGLASS = Path(sys.executable).parent / "underglass"
+WORKLOAD = Path(__file__).parent / "engine/workloads/containers.cpp"
+TURNS = "900000"
+
+
+def processor_time() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(command: list[str | Path], expected: list[str]) -> tuple[float, float]:
+    """Seconds of processor time, and by the clock."""
+    before, start = processor_time(), time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    taken = processor_time() - before, time.perf_counter() - start
+    if not all(words in done.stdout + done.stderr for words in expected):
+        sys.exit(f"{command} went wrong:\n{done.stdout}{done.stderr}")
+    return taken
+
+
+def build(folder: Path, scale: int, allocator: str | None) -> Path:
+    source = WORKLOAD.read_text()
+    assert TURNS in source
+    (folder / WORKLOAD.name).write_text(source.replace(TURNS, str(int(TURNS) * scale)))
+    libraries = ["-Wl,--no-as-needed", f"-l{allocator}"] if allocator else []
+    subprocess.run(["c++", "-O2", WORKLOAD.name, "-o", "containers", *libraries], cwd=folder, check=True)
+    return folder / "containers"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--scale", type=int, default=1, help="make the workload this many times as long")
+    parser.add_argument("--allocator", help="link it with this library")
+    options = parser.parse_args()
+    os.environ["DEBUGINFOD_URLS"] = ""
+    with tempfile.TemporaryDirectory() as name:
+        # An installed package has its bytecode.
+        os.environ |= {"PYTHONPYCACHEPREFIX": name, "PYTHONDONTWRITEBYTECODE": ""}
+        program = build(Path(name), options.scale, options.allocator)
+        output = subprocess.run([program], capture_output=True, text=True, check=True).stdout
+        ways: dict[str, tuple[list[str | Path], list[str]]] = {
+            "native": ([program], [output]),
+            "heaptrack": (["heaptrack", "-o", Path(name) / "record", program], [output, "heaptrack stats"]),
+        }
+        for via in ("patch", "got", "preload"):
+            command: list[str | Path] = [UNDERGLASS, "leaks", "--via", via, "--", program]
+            ways[f"leaks --via {via}"] = command, [output, "still reachable", "leaks: no errors"]
+        # They take turns, so that a change in the machine's load falls on all. The first round fills caches.
+        rounds = [[measure(*way) for way in ways.values()] for _ in range(options.runs + 1)][1:]
+    medians = [
+        [statistics.median(each) for each in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)
+    ]
+    print(f"{'':22}{'processor':>20}{'clock':>20}")
+    for label, figures in zip(ways, medians, strict=True):
+        cells = (f"{it:10.2f} s {it / native:6.2f}x" for it, native in zip(figures, medians[0], strict=True))
+        print(f"{label:22}{''.join(cells)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from underglass.runtime.image import Image
+
+IMAGE: Image

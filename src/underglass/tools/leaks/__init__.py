@@ -1,0 +1,1 @@
+"""leaks: finds lost blocks in a program that runs at nearly its own speed."""
