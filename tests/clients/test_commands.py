@@ -64,12 +64,15 @@ def test_shims_replace_nobody_elses_file(cli, tmp_path):
         ("underglass memcheck --leak-ch", {"--leak-check="}),
     ],
 )
-@pytest.mark.parametrize("shell", ["bash", "fish"])
+@pytest.mark.parametrize("shell", ["bash", "fish", "zsh"])
 def test_completion(shell, line, expected, need):
     script = {
         "bash": f"""eval "$(underglass completion bash)"; COMP_WORDS=({line}); COMP_CWORD={line.count(" ")}
             _underglass; printf '%s\\n' "${{COMPREPLY[@]}}" """,
         "fish": f"underglass completion fish | source; complete -C '{line}'",
+        "zsh": f"""compdef() {{ }}; compset() {{ false }}; compadd() {{ print -l -- ${{(M)@:#$PREFIX*}} }}
+            eval "$(underglass completion zsh)"; words=({line})
+            CURRENT=$#words PREFIX=$words[-1]; _underglass""",
     }[shell]
     path = {**os.environ, "PATH": f"{UNDERGLASS.parent}:{os.environ['PATH']}"}
     offered = subprocess.run([need(shell), "-c", script], env=path, capture_output=True, text=True).stdout
@@ -93,21 +96,27 @@ def test_the_doctor_gives_remedies(cli, compile_c):
     )
 
 
-def test_long_work_shows_a_line_on_a_terminal_and_takes_it_away():
+def test_long_work_shows_a_line_that_leaves_the_programs_output_whole():
     script = """if True:
         import os, sys
         from underglass.progress import progress
         progress.is_wanted = True
+        os.write(2, b"name: ")
         with progress.doing("thinking"):
             sys.stdin.read()
-        progress.erase()"""
+        os.write(2, b"none")"""
     ours, theirs = pty.openpty()
+    shown = b""
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stderr=theirs) as process:
         os.close(theirs)
-        shown = os.read(ours, 100)
+        while b"thinking" not in shown:
+            shown += os.read(ours, 100)
         process.stdin.close()
-    assert re.match(rb"\r\x1b\[Kunderglass: thinking, \d+ s\r", shown)
-    assert (shown + os.read(ours, 1000)).endswith(b"\r\x1b[K")
+        while b"none" not in shown:
+            shown += os.read(ours, 100)
+    os.close(ours)
+    line = rb"\x1b7\x1b\[\?7lunderglass: thinking, \d+ s\x1b\[\?7h\x1b8"
+    assert re.fullmatch(rb"name: (%b)+\x1b\[Knone" % line, shown)
 
 
 DESCRIPTORS = """int main(void) {

@@ -19,6 +19,22 @@ _underglass() {{
     return 0
 }}
 complete -o default -o bashdefault -F _underglass underglass underglass-valgrind underglass-ltrace"""
+_ZSH = f"""\
+(( $+functions[compdef] )) || {{ autoload -U compinit && compinit }}
+_underglass() {{
+    local command=($words[1])
+    [[ $command == *underglass ]] && command+=("$words[2]")
+    if (( $#command == 2 && CURRENT == 2 )); then
+        compadd {" ".join(COMMANDS)}
+    elif [[ $PREFIX == -* ]] && ! compset -P '*='; then
+        local known=($($command {_OPTIONS}))
+        compadd -S '' -- ${{(M)known:#*=}}
+        compadd -- ${{known:#*=}}
+    else
+        _files
+    fi
+}}
+compdef _underglass underglass underglass-valgrind underglass-ltrace"""
 _FISH = [
     *(
         f'complete -c underglass -f -n __fish_use_subcommand -a {name} -d "{question}"'
@@ -29,7 +45,7 @@ _FISH = [
 ]
 SCRIPTS = {
     "bash": _BASH,
-    "zsh": "autoload -U +X compinit bashcompinit && compinit && bashcompinit\n" + _BASH,
+    "zsh": _ZSH,
     "fish": "\n".join(_FISH),
 }
 

@@ -220,7 +220,6 @@ class DebugInfo:
 
         with progress.doing("indexing debug information"):
             index = NameIndex(self._all_parts(), self.jobs)
-        progress.erase()
         return index
 
     @lazy
