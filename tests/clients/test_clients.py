@@ -103,7 +103,7 @@ def test_a_clean_python_has_no_findings_and_a_forgotten_object_is_lost(cli, comp
     compile_c(EXTENSION, f"-g -I{sysconfig.get_path('include')}", "little.so")
     clean, leaking = (
         cli("memcheck", "-q", sys.executable, "-Sc", script).stderr
-        for script in ("import json, ssl", "import little; little.leak()")
+        for script in ("import json, ssl, decimal", "import little; little.leak()")
     )
     assert clean == ""
     assert re.findall(r"\d+ bytes in \d+ blocks are \w+", leaking) == ["42 bytes in 1 blocks are definitely"]

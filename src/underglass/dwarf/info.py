@@ -219,8 +219,7 @@ class DebugInfo:
         from underglass.dwarf.names import NameIndex
 
         with progress.doing("indexing debug information"):
-            index = NameIndex(self._all_parts(), self.jobs)
-        return index
+            return NameIndex(self._all_parts(), self.jobs)
 
     @lazy
     def _catalog(self) -> "Catalog":

@@ -128,6 +128,19 @@ static inline bool ug_scan_is_python_object(uint64_t address)
            ug_scan_word_or_zero(metatype + FLAGS) & IS_METATYPE;
 }
 
+/* In 3.11 and 3.12 an instance's attributes follow a prefix that ends in its own size. 3.12 points to that.
+ */
+static inline bool ug_scan_is_python_attributes(const struct ug_scan_block *block, uint64_t offset)
+{
+    uint64_t prefix = offset + offset % 2, word, at = block->address + prefix;
+    if (prefix % 8 || !ug_scan_load(&word, at - 8) || word >> 56 != prefix)
+        return false;
+    for (; at + 8 <= block->address + block->size; at += 8)
+        if ((word = ug_scan_word_or_zero(at)))
+            return ug_scan_is_python_object(word);
+    return false;
+}
+
 /* From 3.12 on, CPython frees no object whose count of references has these bits, by design (PEP 683). */
 static inline bool ug_scan_is_immortal(const struct ug_scan_block *block)
 {
@@ -148,7 +161,8 @@ static inline bool ug_scan_fits(const struct ug_scan *scan, unsigned heuristic,
     case UG_BY_ARRAY: /* the number of elements (Itanium C++ ABI, 2.7) */
         return offset == 8 && (word = ug_scan_word_or_zero(start)) && rest % word == 0;
     case UG_BY_PYTHON: /* after the collector's links, and perhaps two words for its attributes */
-        return (offset == 16 || offset == 32) && rest >= 16 && ug_scan_is_python_object(start + offset);
+        return ((offset == 16 || offset == 32) && rest >= 16 && ug_scan_is_python_object(start + offset)) ||
+               ug_scan_is_python_attributes(block, offset);
     }
     return offset % 8 == 0 && ug_scan_starts_object(scan, start + offset) &&
            ug_scan_starts_object(scan, start);
