@@ -61,7 +61,7 @@ def test_an_unfinished_file_is_named_and_adds_nothing(put, cli):
     done = cli("report", "out")
     assert done.returncode == 0 and "(the sum of 2 ranks)\n2,000 Ir" in done.stdout
     assert "left out out/1:31: the file ends too soon" in done.stderr
-    assert "left out what no tool wrote: notes.txt" in done.stderr
+    assert "left out what no report is made from: notes.txt" in done.stderr
     gate = cli("report", "--diff", "out", "out", "--fail-above", "5%")
     assert gate.returncode == 1 and "the totals lack the files that were left out" in gate.stderr
 
@@ -140,3 +140,15 @@ def test_an_ascii_locale_does_not_stop_the_summary(put, report, monkeypatch):
     plain = report(put("heap", massif()))
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert report("heap") == plain and not plain.isascii()
+
+
+def test_a_rank_is_told_from_the_other_numbers_in_a_name(checked, report):
+    for rank, pid in enumerate([977, 31, 4100]):
+        checked(f"out/run2.{pid}.{rank}.json", *[WRITE] * (rank != 1))
+    assert "in 2 of 3 ranks: 0, 2\n" in report("out")
+
+
+def test_a_long_list_of_ranks_is_cut(checked, report):
+    for pid in range(100, 200, 2):
+        checked(f"out/{pid}.json", WRITE)
+    assert f"in 50 of 50 ranks: {', '.join(map(str, range(100, 160, 2)))} and more\n" in report("out")

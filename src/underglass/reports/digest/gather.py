@@ -8,7 +8,7 @@ from underglass.reports.activity import Activity
 from underglass.reports.digest.costs import CostSum
 from underglass.reports.digest.findings import FindingSum
 from underglass.reports.digest.heaps import HeapSum
-from underglass.reports.digest.ranks import natural_order, rank_name
+from underglass.reports.digest.ranks import declared_rank, natural_order, ranks_by_name
 from underglass.reports.massif import HeapProfile
 from underglass.reports.readers.checks import Check
 from underglass.reports.readers.files import ForeignFile
@@ -30,12 +30,11 @@ class Digest:
         self.left_out: list[str] = []
         self._event = event
 
-    def add(self, path: str) -> None:
+    def add(self, path: str, rank: str) -> None:
         """All of the file, or with an InputError none of it."""
         for run in read(path):
-            rank = rank_name(path, run.variables if isinstance(run, Check) else {})
             if isinstance(run, Check):
-                self.findings.add(run, rank)
+                self.findings.add(run, declared_rank(run.variables) or rank)
             elif isinstance(run, Activity):
                 self.activity = self.activity.merged(run) if self.activity else run
             elif isinstance(run, HeapProfile):
@@ -50,12 +49,12 @@ class Digest:
 
 def gather(paths: Sequence[str], event: str | None = None) -> Digest:
     """A bad file is an InputError if it is named, and a warning if it is found in a directory."""
-    digest = Digest(event)
+    digest, ranks = Digest(event), ranks_by_name(paths)
     for path in paths:
         if os.path.isdir(path):
             _add_directory(digest, path)
         else:
-            digest.add(path)
+            digest.add(path, ranks[path])
     for costs in digest.costs.values():
         costs.finish()
     known = dict.fromkeys(name for costs in digest.costs.values() for name in costs.events)
@@ -70,10 +69,10 @@ def _add_directory(digest: Digest, directory: str) -> None:
         names = sorted((it.name for it in os.scandir(directory) if it.is_file()), key=natural_order)
     except OSError as error:
         raise InputError(f"cannot list {directory}: {error.strerror}; name its files instead") from None
-    before, foreign = len(digest.paths), []
+    before, foreign, ranks = len(digest.paths), [], ranks_by_name(names)
     for name in names:
         try:
-            digest.add(os.path.join(directory, name))
+            digest.add(os.path.join(directory, name), ranks[name])
         except ForeignFile:
             foreign.append(name)
         except InputError as error:
@@ -81,7 +80,9 @@ def _add_directory(digest: Digest, directory: str) -> None:
             warn(f"left out {error}")
     if foreign:
         more = f" and {len(foreign) - _FOREIGN_NAMED:,} more" * (len(foreign) > _FOREIGN_NAMED)
-        warn(f"{directory}: left out what no tool wrote: {', '.join(foreign[:_FOREIGN_NAMED])}{more}")
+        warn(
+            f"{directory}: left out what no report is made from: {', '.join(foreign[:_FOREIGN_NAMED])}{more}"
+        )
     if len(digest.paths) == before:
         raise InputError(
             f"{directory} holds no whole output of a tool; name the directory that a run wrote to"
