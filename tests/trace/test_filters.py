@@ -71,6 +71,15 @@ def test_modules_that_cannot_match_are_not_covered():
     assert [filter.covers(module) for module in (MAIN, LIBC, CXX)] == [True, False, True]
 
 
+def test_many_stars_do_not_backtrack():
+    filter = Filter(["*a" * 40 + "*b"])
+    assert [filter.matches([name], MAIN) for name in ("a" * 200, "ab" * 40, "ab" * 39)] == [
+        False,
+        True,
+        False,
+    ]
+
+
 def test_any_spelling_matches():
     names = ["_ZN5Shape4areaEv", "Shape::area()", "Shape::area"]
     assert Filter(["Shape::area"]).matches(names, MAIN)
@@ -101,6 +110,10 @@ def test_library_patterns_take_signs_as_they_are():
         ("[z-a]", "bad character range"),
         ("[[:nope:]]", "no class"),
         ("a\\", "backslash"),
+        ("/[[:alpha:]/", "not closed"),
+        ("/a{99999999999}/", "too large"),
+        ("/a/\n", "no closing /"),
+        pytest.param("/" + "(" * 2000 + "/", "too deeply", id="nested"),
     ],
 )
 def test_bad_filter_is_explained(expression, fault):

@@ -122,9 +122,14 @@ class Routines:
         self._decoded: dict[int, Routine] = {}
         self._divided: set[int] = set()
         sections = [each for each in file.elf.sections if each.flags & elf.SHF_EXECINSTR and each.size]
-        self._code = [range(each.link_address, each.link_address + each.size) for each in sections] or [
-            range(each.link_address, each.link_address + each.file_size) for each in file.code
-        ]
+        loaded = [range(each.link_address, each.link_address + each.file_size) for each in file.code]
+        # The loader ignores sections, so a program runs even if they claim more than its segments hold.
+        within = (
+            range(max(each.link_address, span.start), min(each.link_address + each.size, span.stop))
+            for each in sections
+            for span in loaded
+        )
+        self._code = list(filter(None, within)) or loaded
         self._sizes = file.dynamic_symbols.function_sizes() | file.static_symbols.function_sizes()
         edges = (edge for span in self._code for edge in (span.start, span.stop))
         self._edges = sorted({*file.frames.starts, *self._sizes, *edges})

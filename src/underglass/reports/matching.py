@@ -46,7 +46,7 @@ def _fits(location: str, frame: StackFrame, is_top: bool) -> bool:
         is_replaced = is_top and "vgpreload" in pattern and re.fullmatch(_REPLACED, frame.mangled or "")
         return bool(is_replaced) or matches(pattern, frame.object or UNKNOWN)
     file, colon, line = pattern.rpartition(":")
-    if colon and line.isdecimal():
+    if colon and re.fullmatch(r"\d{1,20}", line):
         return int(line) == frame.line and matches(file, frame.file or UNKNOWN)
     return matches(pattern, frame.file or UNKNOWN)
 

@@ -1,6 +1,7 @@
 from mmap import mmap
 
 TAKEN: int
+MOST_SEGMENTS: int
 
 def references(
     file: bytes | mmap,

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from underglass.elf import structures as elf
 from underglass.elf.file import ElfFile
+from underglass.errors import ElfError
 from underglass.x86 import _scan
 
 SLOT_TRANSFER_SIZE, SLOT_LOAD_SIZE = 6, 7
@@ -14,6 +15,7 @@ _KINDS: dict[int, Literal["call", "jump", "load"]] = {0x15: "call", 0x25: "jump"
 _SHORT_BRANCHES = frozenset([*range(0x70, 0x80), *range(0xE0, 0xE4), 0xEB])
 _LONG_BRANCH = re.compile(rb"\xe9|\x0f[\x80-\x8f]")
 _SHORT_REACH = range(-128, 128)
+_WIDEST_CODE = 2 << 30  # which a 32-bit displacement crosses
 
 
 class References:
@@ -26,6 +28,11 @@ class References:
         self._file = file
         self._start = min(segment.link_address for segment in code)
         end = max(segment.link_address + segment.file_size for segment in code)
+        if len(loads) > _scan.MOST_SEGMENTS or end - self._start > _WIDEST_CODE:
+            raise ElfError(
+                f"{file.path}: it has over {_scan.MOST_SEGMENTS} loaded segments, or code that spans over "
+                f"{_WIDEST_CODE >> 30} GiB, so it cannot be patched; link it with the usual layout"
+            )
         rows = tuple((each.file_offset, each.link_address, each.file_size, each in code) for each in loads)
         self._marks = _scan.references(
             file.data, rows, self._start, end, file.header.type == elf.ET_EXEC, with_calls

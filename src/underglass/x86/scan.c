@@ -231,7 +231,8 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_scan"
 PyMODINIT_FUNC PyInit__scan(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddIntConstant(module, "TAKEN", TAKEN) < 0)
+    if (module &&
+        (PyModule_AddIntMacro(module, TAKEN) < 0 || PyModule_AddIntMacro(module, MOST_SEGMENTS) < 0))
         Py_CLEAR(module);
     return module;
 }

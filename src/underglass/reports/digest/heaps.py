@@ -10,7 +10,7 @@ from underglass.reports.massif import HeapNode, HeapProfile, Snapshot
 
 _ADDRESS = re.compile(r"^0x[0-9A-Fa-f]+: ")
 _BELOW_THRESHOLD = re.compile(r"in \d+ places?, (all )?below")
-_SITE = re.compile(r"(.*) \((?!in /)([^()]*):(\d+)\)")
+_SITE = re.compile(r"(.*) \((?!in /)([^()]*):(\d{1,20})\)")
 
 
 class SiteTree:

@@ -9,7 +9,7 @@ from xml.parsers import expat
 
 from underglass.reports.findings import LEAK_KINDS, FatalSignal, Finding, Leak, Note, Stack, StackFrame
 from underglass.reports.json_writer import VERSION
-from underglass.reports.readers.files import CUT_SHORT, DamagedFile, json_lines, last_line, members
+from underglass.reports.readers.files import CUT_SHORT, DamagedFile, figure, json_lines, last_line, members
 from underglass.reports.signals import signal_lines
 from underglass.reports.writer import command_line
 
@@ -77,7 +77,12 @@ def _death(signal: FatalSignal) -> Finding:
 
 
 def _text(value: object) -> str | None:
-    return None if value is None else str(value)
+    """JSON can spell half of a surrogate pair, which no name of a file holds."""
+    return (
+        None
+        if value is None
+        else str(value).encode(errors="surrogateescape").decode(errors="surrogateescape")
+    )
 
 
 def _number(value: Any) -> int | None:
@@ -104,11 +109,11 @@ def _json_finding(it: Any) -> Finding:
         tuple(Note(str(n["text"]), _json_stack(n["stack"]), _number(n["cites"])) for n in it["notes"]),
         _text(it["suppression_kind"]),
         _text(it["suppression_extra"]),
-        leak and Leak(str(leak["kind"]), *(int(leak[key]) for key in Leak._fields[1:])),
+        leak and Leak(str(leak["kind"]), *(figure(leak[key]) for key in Leak._fields[1:])),
         _text(it["remark"]),
         _text(it["thread_name"]),
         _number(it["cites"]),
-        int(it["count"]),
+        figure(it["count"]),
     )
 
 
@@ -130,7 +135,7 @@ def _json_stack(frames: Any) -> Stack:
 
 def _xml_check(root: ElementTree.Element) -> Check:
     counts = {
-        it.findtext("unique"): int(it.findtext("count", "")) for it in root.iterfind("errorcounts/pair")
+        it.findtext("unique"): figure(it.findtext("count", "")) for it in root.iterfind("errorcounts/pair")
     }
     origins = {
         int(it.findtext("hthreadid", "")): _xml_stack(it.find("stack"))
@@ -166,9 +171,9 @@ def _xml_finding(error: ElementTree.Element, count: int) -> Finding:
         remark, stack, _ = notes.pop(0)
     leak = None
     if kind in _LEAKS:
-        indirect = int(found[1].replace(",", "")) if (found := _INDIRECT.search(first.text)) else 0
+        indirect = figure(found[1].replace(",", "")) if (found := _INDIRECT.search(first.text)) else 0
         size, blocks = (
-            sum(int(it.text or 0) for it in error.iter(tag)) for tag in ("leakedbytes", "leakedblocks")
+            sum(figure(it.text or 0) for it in error.iter(tag)) for tag in ("leakedbytes", "leakedblocks")
         )
         leak = Leak(_LEAKS[kind], size - indirect, blocks, indirect)
     return Finding(

@@ -38,6 +38,13 @@ def opened(path: str) -> Iterator[TextIO]:
         ) from None
 
 
+def figure(value: Any) -> int:
+    """Inside `members`: a count or a size, which later sums and ratios must be able to hold."""
+    if not abs(whole := int(value)) < 1 << 64:
+        raise ValueError("a figure has more than 64 bits")
+    return whole
+
+
 def last_line(text: str) -> int:
     return text.rstrip().count("\n") + 1
 

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 from underglass.reports.callgrind import CallProfile, Function
 from underglass.reports.profile import accumulate
-from underglass.reports.readers.files import DamagedFile, json_lines, members
+from underglass.reports.readers.files import DamagedFile, figure, json_lines, members
 from underglass.reports.readers.ledger import CostRun
 
 _VERSION = 1
@@ -45,9 +45,9 @@ def read_trace(path: str, file: TextIO) -> list[CostRun]:
     for line, record in trace_records(path, file):
         with members(path, line):
             if record["type"] == "total":
-                function, time = Function(str(record["name"])), round(record["seconds"] * 1e9)
+                function, time = Function(str(record["name"])), figure(round(record["seconds"] * 1e9))
                 add(function, time, {})
-                add(_PROGRAM, 0, {function: (int(record["calls"]), time)})
+                add(_PROGRAM, 0, {function: (figure(record["calls"]), time)})
             elif record["type"] in ("call", "syscall"):
                 function, depth, levels = (
                     Function(call_name(record)),
@@ -56,7 +56,7 @@ def read_trace(path: str, file: TextIO) -> list[CostRun]:
                 )
                 callees = levels.pop(depth + 1, {})
                 inside = sum(time for _, time in callees.values())
-                time = max(round(float(record.get("duration", 0)) * 1e9), inside)
+                time = max(figure(round(float(record.get("duration", 0)) * 1e9)), inside)
                 add(function, time - inside, callees)
                 accumulate(levels.setdefault(depth, {}), function, (1, time))
     for levels in ended.values():

@@ -12,7 +12,7 @@ _Test = Callable[[str], object]
 _SET = r"\[[!^]?+\]?+(?:\[:\w+:\]|[^]])*+\]"
 _PART = rf"\\.|({_SET})|."
 # A slash opens a regular expression only if another closes it at the end of the pattern; else it is a path.
-_REGEX = r"/(?:\\.|[^\\/])*+/(?=[-+@]|$)"
+_REGEX = r"/(?:\\.|[^\\/])*+/(?=[-+@]|\Z)"
 _GLOB = rf"(?:\\.|{_SET}|[^-+@\\[])*+"
 # The signs in libstdc++.so.6, libglib-2.0.so.0 and ld-linux-x86-64.so.2 cannot be meant to start a rule.
 _SIGN_IN_LIBRARY = r"\+\+|-(?=[0-9]|[^+@]*\.so|[^-+@/][^+@]*/)"
@@ -190,7 +190,18 @@ def _library_glob(pattern: str) -> Callable[[Module], object]:
 
 def _regex(pattern: str) -> _Test:
     """A POSIX extended regular expression, which may match any part of a name."""
-    return re.compile(re.sub(_PART, lambda part: _set(part[0]) if part[1] else part[0], pattern)).search
+    try:
+        return re.compile(re.sub(_PART, _regex_part, pattern)).search
+    except (OverflowError, ValueError):
+        raise re.error("a count in braces is too large") from None
+    except RecursionError:
+        raise re.error("its parentheses are nested too deeply") from None
+
+
+def _regex_part(part: re.Match[str]) -> str:
+    if part[0] == "[":
+        raise re.error("a [ is not closed")
+    return _set(part[0]) if part[1] else part[0]
 
 
 def _glob(pattern: str) -> _Test | None:
@@ -198,13 +209,21 @@ def _glob(pattern: str) -> _Test | None:
         return None
     if not any(special in pattern for special in "*?[\\"):
         return pattern.__eq__
-    return re.compile(re.sub(_PART, _glob_part, pattern)).fullmatch
+    pieces = [""]
+    for part in re.finditer(_PART, pattern, re.DOTALL):
+        if part[0] == "*":
+            pieces.append("")
+        else:
+            pieces[-1] += _glob_part(part)
+    # What stands between two stars takes its first place for good. Trying others could take exponential time.
+    middle = "".join(f"(?>.*?{piece})" for piece in pieces[1:-1] if piece)
+    return re.compile(f"{pieces[0]}{middle}.*{pieces[-1]}" if pieces[1:] else pieces[0]).fullmatch
 
 
 def _glob_part(part: re.Match[str]) -> str:
     if part[1]:
         return _set(re.sub(r"^\[!", "[^", part[0]))
-    return {"*": ".*", "?": "."}.get(part[0]) or re.escape(part[0][-1])
+    return "." if part[0] == "?" else re.escape(part[0][-1])
 
 
 def _set(text: str) -> str:
