@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable
 from operator import itemgetter
 
-from underglass.errors import warn
 from underglass.process.bell import Bell
 from underglass.process.rings import RING_OFFSET, Ring
 from underglass.snippets import events
@@ -101,7 +100,7 @@ def _empty(ring: Ring) -> list[_Event]:
         start = RING_OFFSET + (position & last)
         size, kind, time = _HEAD.unpack_from(memory, start)
         if kind != EVENT_RECORD or not _HEAD.size < size <= ring.size // 2 or end - position > 2 * ring.size:
-            warn("the program wrote over its events, so some are missing")
+            events.warn_of_damage()
             break
         found.append((time, bytes(memory[start + _HEAD.size : start + size])))
         position = min(position + size, (position | last) + 1)

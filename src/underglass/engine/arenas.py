@@ -137,7 +137,10 @@ class Arenas:
                 Arena(0, _CHANGING_SIZE), lambda: reserve(_CHANGING_SIZE, 0, 0), None, None, spare=0
             )
         if not self._changing:
-            raise ProcessError("there is no room for more translations; if ulimit -v is set, raise it")
+            raise ProcessError(
+                f"there is no room for more translations, after {len(self.all):,} arenas; if ulimit -v is "
+                "set, raise it, or else have the program generate and load less code"
+            )
         return self._changing
 
     def _add(

@@ -116,6 +116,7 @@ def inject(pid: int, image: Image, settings: Settings) -> Injected | None:
     with proc.open_file(pid, f"fd/{settings.channel}", "r+") as file:
         file.truncate(size := settings.slot_count * Slot.SIZE)
         channel = _native.map_shared(file.fileno(), 0, size)
+    _native.hold_futex(channel, Slot.offset("server"))  # or the runtime would miss our death before it greets
     registers.pc = base + image.symbols["ug_start"]
     registers.forget_system_call()
     ptrace.put(ptrace.SETREGS, pid, bytes(registers))

@@ -21,6 +21,7 @@ SHADOW_START, SHADOW_END = 0x0200_0000_0000, 0x5000_0000_0000  # the program liv
 HOME_START, HOME_END = 0x5490_0000_0000, 0x5550_0000_0000
 
 TURN_OF_TARGET, TURN_OF_CONTROLLER = range(2)
+SEALED = 0x7567_7365_616C_6564
 
 # What a thread asks, with its arguments.
 (
@@ -119,7 +120,8 @@ class Slot(SharedStruct):
     arguments: Annotated[list[int], c_uint64 * 3]
     answer: u64
     child: u64  # the slot of a fork that the controller has not yet heard of, or 0
-    padding: Annotated[list[int], c_uint64 * 6]
+    seal: u64  # makes a question's kind, guest and arguments add up to SEALED, unless one is written over
+    padding: Annotated[list[int], c_uint64 * 5]
 
 
 class Arena(SharedStruct):

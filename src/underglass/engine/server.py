@@ -99,6 +99,8 @@ class Server:
                     self._answer(question)
                 finally:
                     self.session.lock.release()
+            if not self._has_started:
+                return  # The run has failed. We hold the slot, so the end of this thread ends the process.
             while self._is_alive():  # its other threads may yet look at the slot
                 time.sleep(0.001)
         except ProcessLookupError:
@@ -116,7 +118,7 @@ class Server:
 
     def _adopt_orphan(self) -> None:
         """A process that was killed in a fork may have left a child, which then greets us."""
-        if slot := self._mailbox.slot.child:
+        if 0 < (slot := self._mailbox.slot.child) < len(self._mailbox.memory) // Slot.SIZE:
             deadline = time.monotonic() + _GREETING_TIME
             with suppress(ProcessLookupError):
                 hello = Mailbox(self._mailbox.memory, slot, lambda: time.monotonic() < deadline).receive()

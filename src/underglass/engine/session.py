@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from underglass.engine import injection, layouts
 from underglass.engine.arenas import Arenas
+from underglass.engine.channel import Overwritten
 from underglass.engine.events import KINDS
 from underglass.engine.guests import GuestThread
 from underglass.engine.server import Server
@@ -139,12 +140,15 @@ class Session:
     # Processes
 
     def serve(self, server: Server) -> None:
+        server.is_finished = self._has_failed
         self._servers.add(server)
         self._start(lambda: self._run(server))
 
     def _run(self, server: Server) -> None:
         try:
             server.run()
+        except Overwritten as error:
+            self._fail(error, None)
         except Exception as error:
             self._fail(error, server)
 

@@ -95,7 +95,10 @@ class Snippets:
             offset, delivered = threads[each]
             threads[each][1] = used = Records.from_buffer(self._area, offset).used
             start = offset + Records.SIZE
-            events.deliver_all(self._area[start + delivered : start + used])
+            if delivered <= used <= layouts.RECORDS_SIZE - Records.SIZE and not (used | delivered) % 8:
+                events.deliver_all(self._area[start + delivered : start + used])
+            else:
+                events.warn_of_damage()
 
     def forget(self, process: object) -> None:
         """It has gone."""

@@ -144,3 +144,11 @@ class Memory:
 
     def close(self) -> None:
         self._file.close()
+
+
+def shares_our_ids(pid: int) -> bool:
+    """Whether it is known to be in our pid namespace."""
+    try:
+        return os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return False

@@ -1,6 +1,9 @@
 """An address space with the runtime in it. Subclasses override the events that concern them."""
 
+import os
 import signal
+import struct
+import threading
 from functools import partial
 from typing import Self
 
@@ -50,6 +53,9 @@ class Target(Space):
         self._make_rings()
 
     def _make_rings(self) -> None:
+        own_id = self.pid * proc.shares_our_ids(self.tid)
+        ids = struct.pack("QII", own_id, os.getpid(), threading.get_native_id())
+        self.memory.write(self.state_address("own_id"), ids)
         self._rings = Rings(self, self.state_address("threads"), self.ring_size, self.on_ring)
         for task in self.tasks:
             self._rings.note_pointer(task, task.registers.thread_pointer)
@@ -164,6 +170,8 @@ class Target(Space):
         address = injection.question_address(task.registers)
         question = Question.from_buffer_copy(self.memory.read(address, Question.SIZE))
         question.answered = True
+        if question.unheard:
+            self.memory.write_word(question.unheard, 0)
         try:
             question.answer = self.answer(task, question.request, question.first, question.second)
         finally:

@@ -10,12 +10,29 @@ int64_t ug_process_distance;
 
 void ug_stop_to_ask(struct ug_question *question);
 
+/* With no controller, the signal that asks would run a handler of the program's. Where the controller cannot
+ * be named, that happens once, and a question from inside the handler finds the first one unheard. */
+static bool is_safe_to_ask(struct ug_question *question)
+{
+    struct ug_process *process = ug_process();
+    uint64_t action[4] = {0};
+    ug_syscall(__NR_rt_sigaction, UG_ASK_SIGNAL, 0, (uint64_t)action, 8);
+    if (action[0] <= 1) /* SIG_DFL or SIG_IGN */
+        return true;
+    if ((uint64_t)ug_syscall(__NR_getpid, 0, 0, 0, 0) == process->own_id)
+        return ug_syscall(__NR_tgkill, process->controller_id, process->supervisor_id, 0, 0) != -ESRCH;
+    uint64_t id = ug_syscall(__NR_gettid, 0, 0, 0, 0), *unheard = &process->unheard[id % UG_UNHEARD_SIZE];
+    question->unheard = (uint64_t)unheard;
+    return __atomic_exchange_n(unheard, id, __ATOMIC_RELAXED) != id;
+}
+
 uint64_t ug_ask(uint64_t request, uint64_t first, uint64_t second)
 {
     struct ug_question question = {.request = request, .first = first, .second = second};
     if (!ug_controlled())
         return 0;
-    ug_stop_to_ask(&question);
+    if (is_safe_to_ask(&question))
+        ug_stop_to_ask(&question);
     if (!question.answered)
         __atomic_store_n(&ug_process()->threads, 0, __ATOMIC_RELAXED);
     return question.answer;
@@ -36,20 +53,14 @@ struct ug_thread *ug_find_thread(uint64_t threads, uint64_t known)
     return known > UG_THREAD_BY_ID ? (struct ug_thread *)known : NULL;
 }
 
-static bool has_room(struct ug_thread *thread, uint64_t size)
-{
-    thread->limit = __atomic_load_n(&thread->tail, __ATOMIC_SEQ_CST) + thread->ring_size;
-    return thread->head + size <= thread->limit;
-}
-
 /* A reader that is at work frees room in well under a millisecond. One that does not is idle, blocked
  * or dead, and a request settles which. A preloaded library has its own way to wait. */
 __attribute__((weak)) bool ug_wait_for_room(struct ug_thread *thread, uint64_t size)
 {
     int64_t patience[2] = {0, 1000 * 1000};
-    while (!has_room(thread, size)) {
+    while (!ug_has_room(thread, size)) {
         __atomic_store_n(&thread->waiting, 1, __ATOMIC_SEQ_CST);
-        if (has_room(thread, size))
+        if (ug_has_room(thread, size))
             break;
         if (!ug_controlled()) /* A controller that leaves after this clears `waiting`. */
             return false;

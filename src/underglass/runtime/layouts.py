@@ -7,6 +7,7 @@ from underglass.layout import SharedStruct, i64, u32, u64
 
 PAGE_SIZE = 4096
 PAGE_CACHE_SIZE = 256
+UNHEARD_SIZE = 256
 
 # A request for the controller travels as this signal, which does nothing by default.
 ASK_SIGNAL = 28  # SIGWINCH
@@ -21,6 +22,9 @@ THREAD_BY_ID = 2  # several threads have this thread pointer: look again, with t
 # A hook is called with rsp this far below the program's, less its word and its return address.
 # That is the red zone (System V x86-64 ABI, 3.2.2) and two words for the gate.
 HOOK_DEPTH = 128 + 16
+
+# A record's time that is further ahead, by about a second, is wrong. Waiting for it would block its ring.
+MOST_TICKS_AHEAD = 1 << 32
 
 MAP_MULTIPLIER = 0x61C88647
 THREAD_SCRATCH_SIZE = 17 * PAGE_SIZE
@@ -42,7 +46,11 @@ class Process(SharedStruct):
     """All zero where there is no controller. The kernel wipes the first page in a forked child."""
 
     threads: u64  # the Map from (thread pointer, 1) or (id, 2) to a Thread; 0 once the controller has left
-    rest_of_page: Annotated[list[int], c_uint8 * (PAGE_SIZE - 8)]
+    own_id: u64  # of this process, if it is in the controller's pid namespace; else 0
+    controller_id: u32
+    supervisor_id: u32  # the thread that answers
+    unheard: Annotated[list[int], c_uint64 * UNHEARD_SIZE]  # by a hash of it, the id of a thread that asks
+    rest_of_page: Annotated[list[int], c_uint8 * (PAGE_SIZE - 24 - 8 * UNHEARD_SIZE)]
     traps: u64  # the Map from (address of an int3, 1) to where its thread goes on
     errno_offset: i64  # from the thread pointer; 0 if unknown
     readable: Annotated[list[int], c_uint64 * PAGE_CACHE_SIZE]  # the last addresses of pages, by page number
@@ -57,6 +65,7 @@ class Question(SharedStruct):
     second: u64
     answer: u64
     answered: u64
+    unheard: u64  # the address of a word that the controller clears at once, or 0
 
 
 class Thread(SharedStruct):

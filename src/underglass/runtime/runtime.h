@@ -69,6 +69,14 @@ static inline void *ug_scratch(struct ug_thread *thread)
     return (char *)thread + UG_PAGE_SIZE;
 }
 
+/* An empty ring always has, so a writer cannot wait for ever on figures that the program has written over. */
+static inline bool ug_has_room(struct ug_thread *thread, uint64_t size)
+{
+    uint64_t tail = __atomic_load_n(&thread->tail, __ATOMIC_SEQ_CST);
+    thread->limit = tail + thread->ring_size;
+    return thread->head + size <= thread->limit || thread->head == tail;
+}
+
 bool ug_wait_for_room(struct ug_thread *thread, uint64_t size);
 
 /* Room for a record of at most `size` bytes. A full ring waits; NULL means that the controller has gone. */

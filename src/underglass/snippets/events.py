@@ -7,6 +7,8 @@ from functools import cache
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
+from underglass.errors import warn
+
 Format = Literal["q", "Q", "d", "string", "bytes"]
 
 
@@ -32,8 +34,22 @@ def register(emitter: Emitter) -> int:
 def deliver(body: bytes | memoryview) -> int:
     """Call the callback of a record of the kind EVENT_RECORD, given what follows the record's head.
 
-    Gives the size of that.
+    Gives the size of that. The program can write over a record, and then all of `body` is passed over.
     """
+    try:
+        callback, values, size = _decode(body)
+    except (IndexError, OverflowError, struct.error):
+        warn_of_damage()
+        return len(body)
+    callback(*values)
+    return size
+
+
+def warn_of_damage() -> None:
+    warn("the program wrote over its events, so some are missing")
+
+
+def _decode(body: bytes | memoryview) -> tuple[Callable[..., object], list[Any], int]:
     callback, arguments = _emitters[struct.unpack_from("Q", body)[0]]
     values = []
     at = 8
@@ -41,6 +57,8 @@ def deliver(body: bytes | memoryview) -> int:
         if format in ("string", "bytes"):
             (size,) = struct.unpack_from("Q", body, at)
             value = bytes(body[at + 8 : at + 8 + size])
+            if len(value) < size:
+                raise IndexError
             if format == "string":
                 value = value.decode(errors="backslashreplace")
             at += 8 + size + -size % 8
@@ -48,8 +66,7 @@ def deliver(body: bytes | memoryview) -> int:
             (value,) = struct.unpack_from(format, body, at)
             at += 8
         values.append(value)
-    callback(*values)
-    return at
+    return callback, values, at
 
 
 def deliver_all(bodies: memoryview) -> None:
@@ -57,8 +74,8 @@ def deliver_all(bodies: memoryview) -> None:
     at, words = 0, bodies.cast("Q")
     while at < len(words):
         number = words[at]
-        layout = _only_numbers(number)
-        if not layout:
+        layout = _only_numbers(number) if number < len(_emitters) else None
+        if not layout or 8 * at + layout.size > len(bodies):
             at += deliver(bodies[8 * at :]) // 8
             continue
         callback, size = _emitters[number].callback, layout.size // 8

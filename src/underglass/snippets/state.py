@@ -197,14 +197,14 @@ class HashMap(State, Mapping[int, int]):
     __hash__ = State.__hash__
 
     def __len__(self) -> int:
-        return int(self._words[Table.offset("count") // 8])
+        return min(int(self._words[Table.offset("count") // 8]) & MASK, 1 << self._bits)
 
     def __getitem__(self, key: int) -> int:
         if not isinstance(key, int) or not LOWEST <= key <= MASK:
             raise KeyError(key)
         bits, size = key & MASK, 1 << self._bits
         home = ((bits ^ bits >> 32) * TABLE_MULTIPLIER & MASK) >> 64 - self._bits
-        reach = self._memory[Table.SIZE + 16 * size :].cast("I")[home] & 0x7FFF_FFFF
+        reach = self._memory[Table.SIZE + 16 * size :].cast("I")[home] & size - 1
         stored = wrap(key) ^ LOWEST
         for at in [self._HEAD + 2 * ((home + step) % size) for step in range(reach + 1)] if stored else [0]:
             found, value = self._words[at : at + 2].tolist()

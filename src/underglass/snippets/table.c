@@ -8,6 +8,7 @@
 #include "snippet_layouts.h"
 
 #define LOCKED 0x80000000u /* in a home's word; the rest is its reach */
+#define MOST_LAPS 16       /* other threads may take each empty slot just ahead of a search */
 
 typedef union {
     struct ug_table_slot slot;
@@ -30,7 +31,7 @@ static bool swap(pair *at, pair *expected, pair wanted)
 /* Works on the key if it is there. */
 static bool change(const struct home *home, uint64_t operation, int64_t *value)
 {
-    uint32_t reach = __atomic_load_n(home->word, __ATOMIC_ACQUIRE) & ~LOCKED;
+    uint32_t reach = __atomic_load_n(home->word, __ATOMIC_ACQUIRE) & home->mask;
     for (uint32_t distance = 0; distance <= reach; distance++) {
         pair *at = &home->slots[(home->index + distance) & home->mask];
         pair seen = {{__atomic_load_n(&at->slot.key, __ATOMIC_RELAXED),
@@ -67,7 +68,8 @@ static bool lock(uint32_t *word)
     return true;
 }
 
-/* With the home locked. There are more slots than keys, so the search ends. */
+/* With the home locked. There are more slots than keys, so the search ends early, unless the program has
+ * written over them. */
 static int64_t insert(struct ug_table *table, const struct home *home, int64_t value)
 {
     uint64_t count = __atomic_load_n(&table->count, __ATOMIC_RELAXED);
@@ -76,7 +78,8 @@ static int64_t insert(struct ug_table *table, const struct home *home, int64_t v
             return UG_MAP_FULL;
     } while (!__atomic_compare_exchange_n(&table->count, &count, count + 1, false, __ATOMIC_RELAXED,
                                           __ATOMIC_RELAXED));
-    for (uint32_t distance = 0;; distance = (distance + 1) & home->mask) {
+    for (uint64_t step = 0; step < MOST_LAPS * (home->mask + 1); step++) {
+        uint32_t distance = step & home->mask;
         pair *at = &home->slots[(home->index + distance) & home->mask], empty = {{0, 0}};
         if (__atomic_load_n(&at->slot.key, __ATOMIC_RELAXED))
             continue;
@@ -85,6 +88,7 @@ static int64_t insert(struct ug_table *table, const struct home *home, int64_t v
         if (swap(at, &empty, (pair){{home->key, value}}))
             return 0;
     }
+    return UG_MAP_FULL;
 }
 
 /* Any thread; signal-safe. `value` holds the operand, and gets what a key that was there held. */

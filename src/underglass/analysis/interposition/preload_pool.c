@@ -159,8 +159,7 @@ bool ug_wait_for_room(struct ug_thread *thread, uint64_t size)
 {
     const int64_t patience[2] = {0, 100 * 1000 * 1000};
     for (;;) {
-        thread->limit = __atomic_load_n(&thread->tail, __ATOMIC_SEQ_CST) + thread->ring_size;
-        if (thread->head + size <= thread->limit)
+        if (ug_has_room(thread, size))
             return true;
         if (!is_served())
             return false;

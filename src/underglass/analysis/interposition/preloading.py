@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from underglass.analysis.interposition import layouts
 from underglass.analysis.interposition.hooks import Hooks
@@ -179,7 +180,19 @@ class Preloading:
 
 
 def _is_running(pid: int, tid: int) -> bool:
+    """One that is older than we are is no descendant: the program has written over its ring's ids."""
     try:
-        return proc.read(pid, f"task/{tid}/stat").rpartition(b") ")[2][:1] not in b"ZX"
+        state, start = _state_and_start(pid, tid)
     except ProcessLookupError:
         return False
+    return state not in b"ZX" and start >= _own_start()
+
+
+def _state_and_start(pid: int, tid: int) -> tuple[bytes, int]:
+    fields = proc.read(pid, f"task/{tid}/stat").rpartition(b") ")[2].split()
+    return fields[0], int(fields[19])
+
+
+@cache
+def _own_start() -> int:
+    return _state_and_start(os.getpid(), os.getpid())[1]

@@ -42,9 +42,10 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *arguments)
         const char *record = (const char *)view.buf + RING_OFFSET + position % UG_RING_SIZE;
         struct ug_message_head head = *(const volatile struct ug_message_head *)record;
         uint64_t following = Py_MIN(position + head.record.size, (position | (UG_RING_SIZE - 1)) + 1);
-        is_damaged = head.length > UG_MOST_DATA ||
-                     head.record.size != sizeof head + ((head.length + 7) & ~7) || following > end;
         int64_t age = until - head.record.time;
+        is_damaged = head.length > UG_MOST_DATA ||
+                     head.record.size != sizeof head + ((head.length + 7) & ~7) ||
+                     following - position > end - position || age < -(int64_t)UG_MOST_TICKS_AHEAD;
         if (is_damaged || age < 0)
             break;
         __builtin_prefetch(record + 1024);

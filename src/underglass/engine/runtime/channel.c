@@ -9,7 +9,7 @@
 struct ug_settings ug_settings;
 const char ug_channel_name[] = "underglass";
 
-static struct ug_slot *slots, *slot;
+static struct ug_slot *slots, *slot, *parents_slot;
 static uint32_t channel_lock;
 
 void ug_lock(uint32_t *lock)
@@ -53,7 +53,7 @@ void open_channel(void)
         END_WITH(NO_MEMORY);
     ug_syscall(__NR_close, ug_settings.channel, 0, 0, 0);
     note_own(mapped, size, false);
-    slot = slots = (struct ug_slot *)mapped;
+    parents_slot = slot = slots = (struct ug_slot *)mapped;
 }
 
 /* A function that the controller calls may ask in its turn. */
@@ -80,11 +80,14 @@ static void exchange(struct thread *thread, uint64_t kind, uint64_t first, uint6
     slot->arguments[0] = first;
     slot->arguments[1] = second;
     slot->arguments[2] = third;
+    slot->seal = UG_SEALED - kind - (uint64_t)thread - first - second - third;
     ug_syscall(__NR_getcpu, (uint64_t)&slot->cpu, 0, 0, 0);
     __atomic_store_n(&slot->turn, UG_TURN_OF_CONTROLLER, __ATOMIC_RELEASE);
     ug_syscall(__NR_futex, (uint64_t)&slot->turn, FUTEX_WAKE, 1, 0);
     while (__atomic_load_n(&slot->turn, __ATOMIC_ACQUIRE) != UG_TURN_OF_TARGET) {
-        if (__atomic_load_n(&slot->server, __ATOMIC_RELAXED) & FUTEX_OWNER_DIED)
+        /* Nobody holds a child's slot until the controller has heard of it. */
+        uint32_t server = __atomic_load_n(&slot->server, __ATOMIC_RELAXED);
+        if ((server ? server : __atomic_load_n(&parents_slot->server, __ATOMIC_RELAXED)) == FUTEX_OWNER_DIED)
             END_WITH("underglass: the controller has gone, and the program cannot go on without it\n");
         struct __kernel_timespec patience = {.tv_nsec = 200000000};
         ug_syscall(__NR_futex, (uint64_t)&slot->turn, FUTEX_WAIT, UG_TURN_OF_CONTROLLER, (uint64_t)&patience);
@@ -164,6 +167,7 @@ void expect_child(int64_t index)
 /* In the child of a fork, which has the channel locked. */
 void adopt_slot(struct thread *thread, int64_t index)
 {
+    parents_slot = slot;
     slot = &slots[index];
     greet(thread);
 }

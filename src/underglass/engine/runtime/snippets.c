@@ -26,12 +26,14 @@ static __attribute__((noinline)) char *map_area(struct thread *thread)
         append_number((char *)memcpy(end, "/fd/", 4) + 4, place);
         int64_t file = ug_syscall(__NR_open, (uint64_t)path, O_RDWR | O_CLOEXEC, 0, 0), mapped = file;
         if (!failed(file)) {
-            mapped = ug_syscall6(__NR_mmap, 0, UG_AREA_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_SHARED,
-                                 file, 0);
+            mapped = ug_syscall6(__NR_mmap, 0, UG_AREA_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
             ug_syscall(__NR_close, file, 0, 0, 0);
         }
-        if (failed(mapped))
-            ask(thread, UG_ASK_SNIPPETS, UG_NO_AREA, -mapped, 0); /* which ends the run */
+        int64_t result = failed(mapped)
+                             ? mapped
+                             : ug_syscall(__NR_mprotect, mapped, UG_AREA_STATE, PROT_READ | PROT_EXEC, 0);
+        if (failed(result))
+            ask(thread, UG_ASK_SNIPPETS, UG_NO_AREA, -result, 0); /* which ends the run */
         note_own(mapped, UG_AREA_SIZE, false);
         ug_syscall(__NR_madvise, mapped, UG_AREA_SIZE, MADV_DONTDUMP, 0);
         __atomic_store_n(&area, (char *)mapped, __ATOMIC_RELEASE);

@@ -7,8 +7,6 @@
 #include "reader.h"
 
 #define RELEASE_STEP (1 << 16)
-/* A time further ahead than this, about a second, is wrong, and waiting for it would block the ring. */
-#define MOST_TICKS_AHEAD (1ull << 32)
 
 static const struct ug_record *next_record(const struct source *source)
 {
@@ -31,7 +29,7 @@ static inline bool is_due(struct source *source, uint64_t until)
     if (source->position == source->end)
         return false;
     source->time = next_record(source)->time;
-    if (source->time > until && source->time - until < MOST_TICKS_AHEAD)
+    if (source->time > until && source->time - until < UG_MOST_TICKS_AHEAD)
         return false;
     source->time = source->time < until ? source->time : until;
     return true;
@@ -43,7 +41,8 @@ static inline void take_from_ring(struct reader *reader, struct source *source)
     uint64_t size = *(const volatile uint32_t *)&record->size;
     uint64_t next = source->position + size, lap_end = (source->position | (source->size - 1)) + 1;
     next = next < lap_end ? next : lap_end;
-    if (size < sizeof *record || size % 8 || size > source->size / 2 || next > source->end) {
+    if (size < sizeof *record || size % 8 || size > source->size / 2 ||
+        next - source->position > source->end - source->position) {
         reader->damaged++;
         source->position = source->end;
         return;
