@@ -25,7 +25,8 @@ CPYTHON = """
     decimal hashlib zlib bz2 lzma struct array re unicode sqlite3 pyexpat json fileio tempfile gc locale
     readline uuid eintr multiprocessing_fork
 """
-LEFT_OUT = ["*VSOCK*"]  # No namespace keeps these sockets from the host.
+# No namespace keeps the first from the host. The second stops the whole file on a kernel that lacks it.
+LEFT_OUT = ["*VSOCK*", "*UDPLITE*"]
 
 # A stressor, the number of its operations, and what else keeps it small: for the processor, memory,
 # signals and processes.
@@ -47,6 +48,7 @@ STRESSORS = """
     pkey 200; randlist 2; remap 2; seal 20; shm 2 --shm-bytes 1M --shm-objs 4;
     shm-sysv 2 --shm-sysv-bytes 1M --shm-sysv-segs 4; sparsematrix 1 --sparsematrix-items 500; stackmmap 2;
     stream 2 --stream-l3-size 256K; vm 2000 --vm-bytes 1M; vm-rw 4 --vm-rw-bytes 1M; vm-segv 4; vm-splice 50;
+    madvise 2; mmapmany 2000; tlb-shootdown 4; vm-addr 2;
 
     alarm 20; bad-altstack 40; itimer 200 --itimer-freq 1000; kill 200; nanosleep 200 --nanosleep-threads 4;
     sigabrt 20; sigchld 20; sigfd 500; sigfpe 500; sigio 200 --timeout 2; signal 500; signest 200;
@@ -56,7 +58,8 @@ STRESSORS = """
     clone 40 --clone-max 4; daemon 10; dekker 500; exit-group 4; fork 20; futex 200; get 10; kcmp 20; mq 200;
     msg 200; mutex 200; peterson 500; pidfd 10; pipe 500; poll 50; prctl 4; pthread 40 --pthread-max 8;
     ptrace 200; rlimit 20; seccomp 10; sem 200 --timeout 2; sem-sysv 200; session 10; sleep 20 --sleep-max 4;
-    switch 500; vfork 20; wait 50; yield 200; zombie 20 --zombie-max 8
+    switch 500; vfork 20; wait 50; yield 200; zombie 20 --zombie-max 8;
+    exec 8 --exec-max 2; personality 20; spawn 4
 """
 STRESS = {name: rest for name, *rest in map(str.split, STRESSORS.split(";"))}
 
@@ -133,7 +136,7 @@ def run(name: str, tool: str, root: Path, limit: int) -> Outcome:
     if not (folder / "status").exists():
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         # As the real root, some stressors would change the machine.
-        user = ["--map-root-user"] if name in STRESS or os.getuid() else []
+        user = ["--map-user=1000", "--map-group=1000", "--keep-caps"] if name in STRESS or os.getuid() else []
         line = [
             "timeout",
             "--signal=KILL",

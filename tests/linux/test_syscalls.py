@@ -76,7 +76,7 @@ def test_constants_agree_with_the_headers(compile_c):
         linux/if_tun linux/io_uring linux/kcmp linux/kd linux/keyctl linux/loop linux/membarrier
         linux/mempolicy linux/mount linux/nsfs linux/perf_event linux/prctl linux/ptrace linux/quota
         linux/reboot linux/sched linux/seccomp linux/sockios linux/userfaultfd linux/vt linux/wireless
-        linux/blkpg
+        linux/blkpg sys/socket linux/vm_sockets
         """,
     ):
         source = including(headers)
