@@ -262,6 +262,22 @@ def test_queued_signals_keep_their_order_and_values(compile_c, trace):
     assert trace("-c", program).status == 0
 
 
+def test_calls_are_timed_after_the_program_has_forbidden_rdtsc(compile_c, trace):
+    program = compile_c(
+        PRELUDE
+        + """#include <sys/prctl.h>
+        void on_fault(int number) { _exit(42); }
+        int main(void) {
+            sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault, .sa_flags = SA_NODEFER}, 0);
+            prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
+            usleep(1000);
+            __asm__ volatile("rdtsc" : : : "rax", "rdx");
+        }"""
+    )
+    run = trace("-T", program)
+    assert (run.status, len(run.matching(r"^usleep\(1000\) += 0 <\d\.\d*[1-9]"))) == (42, 1)
+
+
 def test_fault_in_a_moved_instruction_shows_its_own_address_and_can_be_retried(compile_c, trace):
     program = compile_c(
         PRELUDE

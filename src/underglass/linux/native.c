@@ -257,6 +257,11 @@ static PyObject *discard(PyObject *Py_UNUSED(module), PyObject *memory)
     return result;
 }
 
+static PyObject *ticks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    return PyLong_FromUnsignedLongLong(__builtin_ia32_rdtsc());
+}
+
 static PyMethodDef methods[] = {
     {"ptrace", call_ptrace, METH_VARARGS, NULL},
     {"tgkill", call_tgkill, METH_VARARGS, NULL},
@@ -271,6 +276,7 @@ static PyMethodDef methods[] = {
     {"memory_file", memory_file, METH_O, NULL},
     {"personality", set_personality, METH_O, NULL},
     {"discard", discard, METH_O, NULL},
+    {"ticks", ticks, METH_NOARGS, NULL},
     {0},
 };
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Self
 
 from underglass.errors import ProcessError
-from underglass.linux import proc, ptrace
+from underglass.linux import _native, proc, ptrace
 from underglass.linux.proc import Memory
 from underglass.linux.signals import Signal
 from underglass.process import interruptions
@@ -159,7 +159,14 @@ class Target(Space):
                     self.memory.write(self.state_address("readable"), bytes(Process.SIZE - _PAGE_CACHES))
                     task.jump(image.address("ug_copy_failed"))
                     return True
+            if self._reads_ticks(task):  # which the program has forbidden, with PR_SET_TSC
+                task.registers = injection.after_reading_ticks(task.registers, _native.ticks())
+                return True
         return False
+
+    def _reads_ticks(self, task: Task) -> bool:
+        code = self.memory.read_some(task.registers.pc, len(injection.READ_TICKS))
+        return code == injection.READ_TICKS and self._is_in_hook(task)
 
     def _is_at(self, task: Task, symbol: str) -> bool:
         return any(task.registers.pc == image.address(symbol) for image in self.images)

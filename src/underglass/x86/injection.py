@@ -41,6 +41,7 @@ STUB = bytes.fromhex(
 _GATE_SAVED = ("rax", "rcx", "rdx", "rsi", "rdi", "r10", "r11", "pc")
 _XSAVE_SIZE = 2688  # of the standard form, up to the AVX-512 state
 HWCAP2_FSGSBASE = 2
+READ_TICKS = bytes.fromhex("0f31")  # rdtsc
 
 # cs, gs, fs and ss in a signal frame's struct sigcontext, and the distance back from them to its rip.
 SIGNAL_FRAME_MARK, SIGNAL_FRAME_PC = bytes.fromhex("3300 0000 0000 2b00"), -16
@@ -118,3 +119,10 @@ def question_address(registers: Registers) -> int:
     """For a thread at ug_asking."""
     address: int = registers.r8
     return address
+
+
+def after_reading_ticks(registers: Registers, ticks: int) -> Registers:
+    moved = registers.copy()
+    moved.rdx, moved.rax = divmod(ticks, 2**32)
+    moved.pc += len(READ_TICKS)
+    return moved

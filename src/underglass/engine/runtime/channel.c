@@ -2,7 +2,7 @@
 #include <linux/futex.h>
 #include <linux/mman.h>
 #include <linux/prctl.h>
-#include <linux/time_types.h>
+#include <linux/time.h>
 
 #include "internal.h"
 
@@ -185,7 +185,9 @@ void greet(struct thread *thread)
     allow_tracing();
     if (is_hidden)
         ug_syscall(__NR_prctl, PR_SET_DUMPABLE, 1, 0, 0);
-    volatile uint64_t token = ug_ticks(); /* by which it knows that the memory is ours */
+    struct __kernel_timespec now = {0}; /* not from rdtsc, which the program may have forbidden */
+    ug_syscall(__NR_clock_gettime, CLOCK_MONOTONIC, (uint64_t)&now, 0, 0);
+    volatile uint64_t token = now.tv_sec << 30 | now.tv_nsec; /* by which it knows that the memory is ours */
     ask(thread, UG_ASK_HELLO, (uint64_t)&token, token, ug_syscall(__NR_getpid, 0, 0, 0, 0));
     if (is_hidden)
         ug_syscall(__NR_prctl, PR_SET_DUMPABLE, 0, 0, 0);
