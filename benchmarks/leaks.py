@@ -1,6 +1,6 @@
 """An allocation-heavy program alone, under heaptrack, and under `underglass leaks` by each mechanism.
 
-python benchmarks/leaks.py [--runs 5] [--scale 1] [--allocator jemalloc]
+python benchmarks/leaks.py [--runs 5] [--scale 1] [--allocator jemalloc] [--alone]
 
 Each figure is the median for the whole command, with its start, its last scan and its report. Processor time
 counts every process. heaptrack only records: heaptrack_print, which finds the leaks, is not run.
@@ -50,17 +50,23 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--scale", type=int, default=1, help="make the workload this many times as long")
     parser.add_argument("--allocator", help="link it with this library")
+    parser.add_argument("--alone", action="store_true", help="leave heaptrack out")
     options = parser.parse_args()
     os.environ["DEBUGINFOD_URLS"] = ""
     with tempfile.TemporaryDirectory() as name:
-        # An installed package has its bytecode.
+        # An installed package has its bytecode, which an editable one never writes.
         os.environ |= {"PYTHONPYCACHEPREFIX": name, "PYTHONDONTWRITEBYTECODE": ""}
+        subprocess.run(
+            [sys.executable, "-m", "compileall", "-q", Path(__file__).parents[1] / "src"], check=True
+        )
         program = build(Path(name), options.scale, options.allocator)
         output = subprocess.run([program], capture_output=True, text=True, check=True).stdout
         ways: dict[str, tuple[list[str | Path], list[str]]] = {
             "native": ([program], [output]),
             "heaptrack": (["heaptrack", "-o", Path(name) / "record", program], [output, "heaptrack stats"]),
         }
+        if options.alone:
+            del ways["heaptrack"]
         for via in ("patch", "got", "preload"):
             command: list[str | Path] = [UNDERGLASS, "leaks", "--via", via, "--", program]
             ways[f"leaks --via {via}"] = command, [output, "still reachable", "leaks: no errors"]

@@ -91,6 +91,13 @@ def test_each_function_is_seen_and_nothing_hides_a_leak(compile_cpp, leaks, via,
     assert "warning" not in checked.text
 
 
+def test_an_operator_that_is_linked_in_may_throw_too(compile_cpp, leaks):
+    checked = leaks("--", compile_cpp(EVERY_FUNCTION, "-fno-builtin -static -ltcmalloc_minimal"), "tcmalloc")
+    assert (checked.status, checked.output) == (0, "caught\n")
+    assert {finding["stack"][-1]["function"] for finding in checked.findings()} == {"main"}
+    assert 601 in checked.sizes()
+
+
 TWO_LEAKS = """
 #include <stdlib.h>
 void *kept;

@@ -140,3 +140,31 @@ def test_nginx_loses_nothing_while_it_serves(started, need, tmp_path):
         run.terminate()
     assert len(set(re.findall(r"of process (\d+)", text))) == 2
     assert (run.wait(), "definitely lost in" in text) == (0, False)
+
+
+def test_a_heap_that_is_larger_than_the_room_for_its_copy(compile_c):
+    program = compile_c(
+        """#include <stdlib.h>
+        void **nodes[20000], *first;
+        void work(void)
+        {
+            for (int index = 0; index < 20000; index++)
+                nodes[index] = malloc(200);
+            for (int index = 0; index < 20000; index++) {
+                void ***node = &nodes[index * 7919 % 20000];
+                if (index != 5)
+                    **node = first, first = *node;
+                *node = NULL;
+            }
+        }
+        int main(void) { work(); }"""
+    )
+    script = (
+        "from underglass.analysis.ledger import scanning; scanning.room_for_copy = lambda pid: 1 << 18\n"
+        "from underglass.cli.main import main; main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "leaks", "--", program], capture_output=True, text=True
+    )
+    assert "definitely lost: 200 bytes in 1 blocks" in done.stderr
+    assert "still reachable: 3,999,800 bytes in 19,999 blocks" in done.stderr

@@ -74,6 +74,18 @@ def test_an_interval_shows_each_loss_once_and_what_grows(started, tmp_path, serv
     assert checked.lost("reachable").count((82, "settle")) <= 1  # the first scan may have come before it
 
 
+def test_only_the_largest_growths_are_listed(started, tmp_path, compile_c, read_report):
+    sites = "".join(f"kept[{it}] = malloc({it});" for it in range(1, 16))
+    source = SERVICE.replace("void grow(void) {", f"void *kept[16]; void grow(void) {{ {sites}")
+    run = watch(started, tmp_path, "--", compile_c(source), "deaf")
+    order(run, "s")
+    run.send_signal(signal.SIGINT)
+    read_until(run, "still reachable")
+    order(run, "g")
+    assert "6 more records have grown" in run.communicate()[1]
+    assert read_report().sizes("reachable") == [*range(7, 16), 84]
+
+
 def test_preload_refuses_an_interval(cli):
     done = cli("leaks", "--via=preload", "--interval=1", "--", "true")
     assert (done.returncode, "use --via patch" in done.stderr) == (1, True)

@@ -25,7 +25,7 @@ _IO_WORKER = 0x10  # PF_IO_WORKER, among the flags in /proc/PID/stat
 
 
 def _thread(standing: Standing) -> Thread:
-    return Thread(standing.sp, standing.thread_pointer, bytes(standing)[Standing.offset("registers") :])
+    return Thread(standing.sp, standing.thread_pointer, bytes(standing)[Standing.offset("sp") :])
 
 
 @contextmanager

@@ -97,4 +97,5 @@ class ScanSettings(SharedStruct):
     allocator_start: u64  # and so is what an allocator's library asks for
     allocator_end: u64
     heuristics: u64
+    room: u64  # the most bytes of the process to keep a copy of
     skips_freed: u64  # whether a block that is marked as freed is surely still free

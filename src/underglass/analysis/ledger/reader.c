@@ -2,7 +2,6 @@
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <sys/mman.h>
 
 #include "leaks_layouts.h"
 #include "ledger_layouts.h"
@@ -235,15 +234,13 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments)
     struct ug_loss_record *records = NULL;
     memcpy(&own.settings, settings.buf, Py_MIN((size_t)settings.len, sizeof own.settings));
     own.scan.heuristics = own.settings.heuristics;
-    own.mirror = mmap(NULL, sizeof *own.mirror, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (own.mirror != MAP_FAILED) {
-        own.mirror->memory = memory, own.mirror->page_map = page_map;
+    struct mirror mirror = {.memory = memory, .page_map = page_map};
+    if (open_mirror(own.mirror = &mirror, own.settings.room)) {
         PyThreadState *state = PyEval_SaveThread();
         job = &own;
         records = classify(&leaves, &values, &result);
         job = NULL;
-        munmap(own.mirror, sizeof *own.mirror);
+        munmap(mirror.data, mirror_size(&mirror));
         PyEval_RestoreThread(state);
     }
     PyObject *answer = records ? Py_BuildValue("y#y#", &result, (Py_ssize_t)sizeof result, records,

@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from underglass.analysis.leaks.checks import Scan
@@ -14,6 +16,8 @@ from underglass.errors import ProcessError, warn
 from underglass.linux import proc
 from underglass.linux.proc import Memory
 from underglass.symbols.module import Module
+
+_LEAST_ROOM = 1 << 25
 
 
 class Halted(NamedTuple):
@@ -65,6 +69,17 @@ def _sees_every_call(process: Halted, ledger: Ledger) -> bool:
     return not (unseen or ledger.gaps or is_moving(process.memory, ledger))
 
 
+def room_for_copy(pid: int) -> int:
+    """Half of what is free, on the machine and in a container, so that the process is not killed."""
+    limits = [int(proc.fields(pid).get("VmSize", "0").split()[0]) << 11]
+    with suppress(OSError, KeyError), open("/proc/meminfo") as file:
+        limits.append(int(dict(line.split()[:2] for line in file)["MemAvailable:"]) << 10)
+    with suppress(OSError, ValueError):  # with no limit, the file says "max"
+        most, used = (int(Path(f"/sys/fs/cgroup/memory.{name}").read_text()) for name in ("max", "current"))
+        limits.append(most - used)
+    return max(min(limits) // 2, _LEAST_ROOM)
+
+
 def scan(process: Halted, names: Names, heuristics: int) -> Scan[Calls]:
     memory, modules = process.memory, process.modules
     ledger = read_ledger(memory, process.ledger)
@@ -73,7 +88,9 @@ def scan(process: Halted, names: Names, heuristics: int) -> Scan[Calls]:
         return Scan(LeakResult(), [])
     areas = areas_of(memory, ledger)
     leaves = {address: area.base for address, area in areas.items() if area.kind == layouts.AREA_LEAF}
-    settings = ScanSettings(ledger.stacks, ledger.floor, heuristics=heuristics)
+    settings = ScanSettings(
+        ledger.stacks, ledger.floor, heuristics=heuristics, room=room_for_copy(memory.pid)
+    )
     if linker := next((each for each in modules if each.name.startswith("ld-linux")), None):
         settings.linker_start, settings.linker_end = linker.start, linker.end
     if library := allocators.allocator_library(modules):

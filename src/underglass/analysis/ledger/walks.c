@@ -53,11 +53,12 @@ static __attribute__((const, noinline)) struct reader *current_reader(void)
 }
 #endif
 
+/* A walk that has read anything but its stack is guessing, and its addresses prove nothing. */
 static __attribute__((noinline)) bool read_slowly(struct reader *reader, void *to, uint64_t from, size_t size)
 {
     struct walker *walker = reader->walker;
     uint64_t end = (from + size + UG_PAGE_SIZE - 1) & -UG_PAGE_SIZE;
-    if (size == 8 && from >= reader->start && end - walker->high <= LONGEST_REACH &&
+    if (reader->next && size == 8 && from >= reader->start && end - walker->high <= LONGEST_REACH &&
         ug_readable(walker->high, end - walker->high))
         walker->high = end;
     else

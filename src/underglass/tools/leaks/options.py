@@ -22,5 +22,5 @@ OFFERED = {
     Settings: "--show-leak-kinds --errors-for-leak-kinds --show-reachable --leak-check-heuristics",
     Output: "--num-callers --demangle --show-below-main --fullpath-after --quiet --error-exitcode "
     "--suppressions --gen-suppressions "
-    "--log-file --log-fd --json-file --xml --xml-file --xml-fd --xml-socket",
+    "--log-fd --log-file --json-file --xml --xml-fd --xml-file --xml-socket",
 }

@@ -62,7 +62,6 @@ class Account:
             )
             self._say(f"Scan {self._scans} of process {self.report.log.pid} ({name}), {moment}")
         if is_final:
-            self.has_ended = True
             self.report.program_ended()
         check = _Check(scan, named, self.report, settings)
         check.peaks = self._last.peaks if self._last else {}

@@ -20,6 +20,7 @@ from underglass.tools.leaks.options import Output, Settings
 from underglass.tools.leaks.reporting import Account
 
 _TITLE = "leaks, a finder of lost blocks"
+_KNOWN_LEAKS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "memcheck", "default.supp")
 _GRACE = 0.5  # seconds after Ctrl-C, in which a program that ends needs only its last scan
 
 
@@ -42,7 +43,12 @@ class Leaks:
         os.umask(0o077)  # ours alone, now that the program has its own
         try:
             report = Report.open(
-                Log(output, self.pid), _TITLE, command, parent_pid=os.getpid(), friendly=True
+                Log(output, self.pid),
+                _TITLE,
+                command,
+                parent_pid=os.getpid(),
+                default_suppressions=[_KNOWN_LEAKS],
+                friendly=True,
             )
         except InputError:
             if isinstance(subject, Command):
@@ -110,6 +116,8 @@ class Leaks:
             return
         if (scan := self._watch.scan(pid, ending)) and account and not account.has_ended:
             account.add(scan, self._watch.names.named, is_final=bool(ending))
+        if account and ending:
+            account.has_ended = True
 
     def _close(self, account: Account) -> None:
         self.errors += account.report.errors
