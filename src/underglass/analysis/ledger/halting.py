@@ -85,13 +85,13 @@ def held(target: LedgerTarget, hooks: Hooks, ending: tuple[int, Standing] | None
 
 
 @contextmanager
-def parked(pid: int, hooks: Hooks, finder: ModuleFinder, ending: Standing) -> Iterator[Halted]:
+def parked(pid: int, finder: ModuleFinder, ending: Standing) -> Iterator[Halted]:
     """The threads stay parked, as the process is about to end."""
     tid = ending.tid
     with closing(Memory(tid, writable=False)) as memory:
         loader = Loader(finder, proc.auxiliary_vector(tid))
         loader.scan(tid, proc.mappings(tid))
-        library = next((each for each in loader.modules if each.path == hooks.library), None)
+        library = next((each for each in loader.modules if each.file.dynamic_symbols.find("ug_ledger")), None)
         if not library or not (symbol := library.file.symbol("ug_ledger")):
             raise ProcessError("the preloaded library was replaced while it ran; run it again")
         ledger = library.bias + symbol.link_address

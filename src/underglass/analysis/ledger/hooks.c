@@ -231,8 +231,10 @@ static inline void *make_object(const struct passing_call *passing, const char *
     struct walker *walker = this_walker();
     if (walker && walker->is_allocating) /* a nothrow form may be built on the other */
         return NULL;
-    if (!walker)
-        return ug_ledger.gaps = true, NULL;
+    if (!walker) {
+        ug_ledger.gaps = true;
+        return NULL;
+    }
     struct request request = begin(&passing->call, function);
     void *(*nothrow)(PARAMETERS) = (void *)ug_ledger.nothrow[form];
     size_t size = passing->arguments[0];

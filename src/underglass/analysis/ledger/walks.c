@@ -58,12 +58,13 @@ static __attribute__((noinline)) bool read_slowly(struct reader *reader, void *t
 {
     struct walker *walker = reader->walker;
     uint64_t end = (from + size + UG_PAGE_SIZE - 1) & -UG_PAGE_SIZE;
-    if (reader->next && size == 8 && from >= reader->start && end - walker->high <= LONGEST_REACH &&
-        ug_readable(walker->high, end - walker->high))
+    bool has_read = ug_read_bytes(to, from, size) == size;
+    if (has_read && reader->next && size == 8 && from >= reader->start &&
+        end - walker->high <= LONGEST_REACH && ug_readable(walker->high, end - walker->high))
         walker->high = end;
     else
         reader->next = reader->end = NULL;
-    return ug_read_bytes(to, from, size) == size;
+    return has_read;
 }
 
 static inline bool ug_read(void *to, uint64_t from, size_t size)
@@ -74,7 +75,7 @@ static inline bool ug_read(void *to, uint64_t from, size_t size)
     if (ug_likely(size == 8 && from >= reader->start && from <= reader->walker->high - 8))
         __builtin_memcpy(to, (const void *)from, size);
     else if (!read_slowly(reader, to, from, size))
-        return reader->next = reader->end = NULL;
+        return false;
     if (ug_likely(reader->next != reader->end))
         *reader->next++ = (struct reading){from - reader->start, *(const uint64_t *)from};
     return true;
@@ -177,10 +178,10 @@ static __attribute__((noinline)) uint32_t walk_anew(struct walker *walker, struc
     size_t depth = unwind(walker, walk, frames);
     if (has_renewed_tables(walker, walk, frames, depth))
         depth = unwind(walker, walk, frames);
-    if (!walk->count)
+    if (!walk->count || !walk->tables)
         walk->call = NULL;
     if (!walk->tables)
-        return walk->call = NULL, UG_STACK_UNKNOWN;
+        return UG_STACK_UNKNOWN;
     return walk->id = intern((struct ug_kept_stack){0, depth, (uint64_t)walk->function, walk->tables->layout},
                              frames);
 }
@@ -280,8 +281,10 @@ struct walker *ug_new_walker(struct ug_thread *thread)
 {
     struct ug_stacks *stacks = ug_ledger.gaps ? NULL : open_store();
     struct walker *walker = stacks ? claim_walker(thread) : NULL;
-    if (!walker)
-        return ug_ledger.gaps = true, NULL;
+    if (!walker) {
+        ug_ledger.gaps = true;
+        return NULL;
+    }
     notice_fork(stacks);
     walker->low = walker->high = 0;
     walker->is_allocating = false;

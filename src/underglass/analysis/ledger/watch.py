@@ -1,6 +1,5 @@
 """A program and its descendants, each with a ledger."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -27,7 +26,6 @@ class Watch:
             raise ProcessError("the hooks of leaks are built only for x86-64; run it on such a machine")
         from underglass.analysis.ledger.target import LedgerTarget
 
-        library = os.path.realpath(built.origin)
         self.names = Names(options)
         self._via, self._heuristics = via, heuristics
         self._finder = ModuleFinder()
@@ -35,7 +33,7 @@ class Watch:
         self._is_started = False
         self._hooks = Hooks(
             import_module(f"{__package__}._image").IMAGE,
-            library,
+            built.origin,
             self.names,
             setting=options.num_callers,
             target=partial(LedgerTarget, self._targets, lambda: self._is_started),
@@ -64,7 +62,7 @@ class Watch:
         if target := self._targets.get(pid):
             halted = halting.held(target, self._hooks, (tid, standing) if standing else None)
         elif self._via == "preload" and standing:
-            halted = halting.parked(pid, self._hooks, self._finder, standing)
+            halted = halting.parked(pid, self._finder, standing)
         else:
             return None  # or it is a child of vfork, which has only its parent's memory
         try:
