@@ -242,7 +242,7 @@ static struct ug_stacks *open_store(void)
         made->used = sizeof(struct store) / UG_STACK_UNIT + 1;
         made->own_page = (uint64_t)made + size;
         ug_syscall(__NR_madvise, made->own_page, UG_PAGE_SIZE, MADV_WIPEONFORK, 0);
-        __sync_bool_compare_and_swap(&ug_ledger.stacks, 0, made);
+        __sync_bool_compare_and_swap(&ug_ledger.stacks, 0, (uint64_t)made);
     }
     return (struct ug_stacks *)ug_ledger.stacks;
 }
