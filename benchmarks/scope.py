@@ -1,6 +1,6 @@
 """nginx under wrk on loopback, alone and under `underglass scope` with every event written to a file.
 
-python benchmarks/scope.py [--seconds 5] [--runs 3] [--via patch] [--folder DIR]
+python benchmarks/scope.py [--seconds 5] [--runs 3] [--via patch] [--folder DIR] [--new-connections]
 """
 
 import argparse
@@ -49,7 +49,7 @@ def count(path: Path, word: bytes) -> int:
         return sum(word in line for line in file)
 
 
-def measure(root: Path, via: str | None, seconds: int) -> Run:
+def measure(root: Path, via: str | None, seconds: int, reconnects: bool) -> Run:
     with socket.socket() as holder:  # keeps the port ours
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -66,6 +66,7 @@ def measure(root: Path, via: str | None, seconds: int) -> Run:
             pids = int(worker), server.pid
             before = list(map(processor_time, pids))
             load = ["wrk", "-t1", "-c32", f"-d{seconds}s", f"http://127.0.0.1:{port}/page.html"]
+            load += ["-H", "Connection: close"] * reconnects
             client = children_time()
             report = subprocess.run(load, capture_output=True, text=True, check=True).stdout
             used = [processor_time(pid) - start for pid, start in zip(pids, before, strict=True)]
@@ -86,12 +87,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--via", action="append")
     parser.add_argument("--folder", help="for the events and the log, which take some 100 MB a second")
+    parser.add_argument("--new-connections", action="store_true", help="one for each request")
     options = parser.parse_args()
     runs = {via: [] for via in (None, *(options.via or ["patch"]))}
     for _ in range(options.runs):
         for via, results in runs.items():
             with tempfile.TemporaryDirectory(dir=options.folder) as root:
-                results.append(measure(Path(root), via, options.seconds))
+                results.append(measure(Path(root), via, options.seconds, options.new_connections))
     medians = {via: Run(*map(statistics.median, zip(*each, strict=True))) for via, each in runs.items()}
     print("| | requests a second | loss | nginx's CPU for each | underglass's | wrk's |")
     print("|---" * 6 + "|")

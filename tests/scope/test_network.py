@@ -94,13 +94,14 @@ def test_tls_on_memory_buffers_finds_its_socket(scope, nginx):
     assert ports == set(run.result.stdout.splitlines())
 
 
-@pytest.mark.parametrize("via", ["preload", "patch"])
+@every_mechanism
 def test_node_with_its_own_openssl_and_its_own_way_to_close(scope, nginx, need, via):
     script = f"""require("https").get("{nginx.url("https", "/page")}",
         {{rejectUnauthorized: false, agent: false}},
         (answer) => answer.resume().socket.on("close", () => require("fs").existsSync("afterwards")))"""
     run = scope(need("node"), "-e", script, via=via)
-    assert via == "preload" or run.responses() == [RESPONSES[0]]
+    is_shared = b"libssl" in subprocess.run(["ldd", need("node")], capture_output=True).stdout  # as in Debian
+    assert run.responses() == [RESPONSES[0]] * (via == "patch" or is_shared)
     assert run.text.index('"source":"net.close"') < run.text.index('"file":"afterwards"')
 
 

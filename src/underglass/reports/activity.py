@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
@@ -12,8 +11,7 @@ from underglass.errors import printable
 _MOST_KEYS = 100_000  # in one table; further ones share a row
 _OTHERS = "(others)"
 _STEPS_IN_A_DOUBLING = 32  # of a latency, which is thus known to about 1%
-# The source and the rest of the line after "data". No string holds a quote without a backslash before it.
-_SUMMED = re.compile(rb'"source":"((?:fs|net)\.(?:close|error|delete)|(?:dns|http)\.resp)",.*?,"data":(.*)')
+_SUMMED = {b"fs.close", b"fs.error", b"fs.delete", b"net.close", b"net.error", b"dns.resp", b"http.resp"}
 
 
 class Table(NamedTuple):
@@ -61,10 +59,15 @@ class Activity:
 
     def add_lines(self, lines: bytes) -> None:
         """As scope has just made them. It is several times quicker than `add`, and leaves `command` alone."""
-        found = _SUMMED.findall(lines)
-        all_data = json.loads(b"[%b]" % b",".join(data[:-2] for _, data in found))
-        for (source, _), data in zip(found, all_data, strict=True):
-            self._add_event(source.decode(), data)
+        found: Counter[tuple[bytes, bytes]] = Counter()
+        for line in lines.split(b"\n"):  # no string holds a quote without a backslash before it
+            start = line.find(b'"source":"') + 10
+            if (source := line[start : line.find(b'"', start)]) in _SUMMED:
+                found[source, line[line.find(b'"data":', start) + 7 : -2]] += 1
+        all_data = json.loads(b"[%b]" % b",".join(data for _, data in found))
+        for ((source, _), times), data in zip(found.items(), all_data, strict=True):
+            for _ in range(times):
+                self._add_event(source.decode(), data)
 
     def _add_event(self, source: str, data: Any) -> None:
         if source == "fs.close":

@@ -11,6 +11,7 @@ from underglass.tools.scope._native import Emitter, Lines
 from underglass.tools.scope.credentials import hide, hide_in_command
 
 _LONGEST_COMMAND = 1024
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 _HOST = socket.gethostname()
 
 
@@ -32,7 +33,7 @@ def text(data: bytes) -> str:
 
 def members(**values: object) -> str:
     """The inside of a JSON object."""
-    return json.dumps(values, separators=(",", ":"))[1:-1]
+    return _ENCODER.encode(values)[1:-1]
 
 
 class Source(Emitter):
