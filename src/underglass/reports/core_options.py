@@ -118,6 +118,7 @@ class CoreOptions(Options):
         *("--sim-hints", "--kernel-variant", "--show-emwarns", "--sigill-diagnostics", "--sanity-level"),
         *("--vex-iropt-register-updates", "--px-default", "--px-file-backed", "--vex-iropt-level"),
         *("--vex-guest-max-insns", "--vex-guest-chase", "--vex-iropt-unroll-thresh", "--core-redzone-size"),
+        "--redzone-size",  # under a tool that leaves the heap alone
         # These steer its search for names.
         *("--read-var-info", "--keep-debuginfo", "--soname-synonyms", "--allow-mismatched-debuginfo=no"),
         # These are for other systems.
