@@ -12,6 +12,17 @@ int main(int argc, char **argv) {
     free(name);
 }"""
 
+NAMES = """#include <stdlib.h>
+struct entry { char *name; };
+static void read_name(struct entry *entry) {
+    entry->name = malloc(100);
+}
+int main(void) {
+    struct entry *entry = malloc(sizeof *entry);
+    read_name(entry);
+    free(entry);
+}"""
+
 # With an argument it waits for a tool to attach, which makes a new mapping, and only then does its work.
 SERVER = """volatile int total;
 namespace n {

@@ -159,6 +159,7 @@ class Reader:
 def programs(tmp_path_factory, need):
     folder = tmp_path_factory.mktemp("programs")
     sources = {"program.c": scene.PROGRAM, "parse.c": scene.PARSE, "server.cpp": scene.SERVER}
+    sources["names.c"] = scene.NAMES
     for name, source in sources.items():
         (folder / name).write_text(source)
         compiler = [need("cc"), "-fno-builtin"] if name.endswith(".c") else [need("c++"), "-O1"]
