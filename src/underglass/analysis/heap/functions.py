@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from underglass.analysis.heap import layouts as to
 from underglass.analysis.heap.layouts import HeapFunction
@@ -97,7 +96,6 @@ def _function(name: str, does: int, arguments: str, rules: int, family: int) -> 
     return HeapFunction(does, family, rules, len(arguments), name=name.encode()[:22], **places)
 
 
-@cache
 def replacements(file: ModuleFile) -> dict[int, bytes]:
     """The HeapFunction for each entry, by link address."""
     if file.name.startswith("ld-linux"):  # whose early allocator takes no part in the heap

@@ -29,6 +29,7 @@ class Heap:
 
     def __init__(self, options: HeapOptions, friendly: bool = False, depth: int = 0) -> None:
         self.options = options
+        self._replacements: dict[object, dict[int, bytes]] = {}  # by file, then link address
         self.errors = errors = Errors(friendly, depth)
         self.on_message, self.before_exec, self.finish = errors.on_message, errors.before_exec, errors.finish
         errors.kinds |= dict.fromkeys(range(layouts.MISUSE_FREE, layouts.MISUSE_POOL + 1), self._misuse)
@@ -40,9 +41,12 @@ class Heap:
 
     def instrument(self, block: "GuestBlock") -> bool:
         """Whether the block starts one of the allocator's functions. Its own code may still run."""
-        from underglass.analysis.heap.functions import replacements
+        file = block.module
+        if file not in self._replacements:
+            from underglass.analysis.heap.functions import replacements
 
-        function = block.module and not block.variant and replacements(block.module).get(block.link_address)
+            self._replacements[file] = replacements(file) if file else {}
+        function = not block.variant and self._replacements[file].get(block.link_address)
         if function:
             block.before("heap", data=function)
         return bool(function)

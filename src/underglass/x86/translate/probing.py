@@ -14,7 +14,13 @@ from underglass.x86.codegen.registers import R10, R11, RSP
 from underglass.x86.translate import discovery as kinds
 from underglass.x86.translate import inputs, layouts, sequences
 from underglass.x86.translate.discovery import Special
-from underglass.x86.translate.layouts import PLACE_PROBE, PLACE_STATUS_SAVED, PLACE_STOP, VARIANT_SHIFT
+from underglass.x86.translate.layouts import (
+    PLACE_LINEAR,
+    PLACE_PROBE,
+    PLACE_STATUS_SAVED,
+    PLACE_STOP,
+    VARIANT_SHIFT,
+)
 from underglass.x86.translate.sequences import ENTER, RESTORE_STATUS, SAVE_STATUS, SCRATCH
 from underglass.x86.translate.shapes import STATUS, Shape, live_flags, shape_of
 from underglass.x86.translate.templates import Template, compile_probe
@@ -36,6 +42,7 @@ _BRANCHES = [
     Shape(0, 0, shape_of(bytes((0x70 | each, 0))).flags_read, 0, 0, False, False) for each in range(16)
 ]
 _LEAVES_UNSEEN = (kinds.RETURN, kinds.JUMP_THROUGH, kinds.CALL_THROUGH)
+_BLOCKS_OF_THEIR_OWN = (kinds.REPEATED, kinds.PUSHES_FLAGS)
 _REPEAT_PREFIXES = b"\xf2\xf3"
 _EQUAL, _NOT_EQUAL = 4, 5
 
@@ -100,24 +107,32 @@ class ProbingWriter(Writer):
             self._loop(statements[0], shapes[0], lives[0])
             return
         code, place = self.code, self.place
+        copied = -1  # the end of instructions that have only been copied, which one place can cover
         for statement, mark, shape, live, live_after in zip(
             statements, marks, shapes, lives, lives[1:], strict=False
         ):
             if statement._before:
                 self._probes(statement._before, statement, live)
             kind = mark[0] if mark else kinds.PLAIN
-            if shape.flags_read or shape.flags_written or kind >= kinds.BRANCH:
+            if self._saved and (shape.flags_read or shape.flags_written or kind >= kinds.BRANCH):
                 self._need_flags(live)
+                copied = -1
             state = PLACE_STATUS_SAVED * self._lost
-            code += _FROM_HOME[shape.needs & SCRATCH]
+            if shape.needs & SCRATCH:
+                code += _FROM_HOME[shape.needs & SCRATCH]
             if mark:
-                place(statement.address, state | PLACE_STOP * (kind in (kinds.REPEATED, kinds.PUSHES_FLAGS)))
+                place(statement.address, state | PLACE_STOP * (kind in _BLOCKS_OF_THEIR_OWN))
                 self.special(statement.address, statement.code, mark)
-            else:
+            elif shape.mode_note:
                 place(statement.address, state)
                 code += shape.mode_note + statement.code
+            else:
+                if len(code) != copied:
+                    place(statement.address, state | PLACE_LINEAR)
+                code += statement.code
+                copied = len(code)
             self._homed &= ~shape.writes
-            if kind < kinds.BRANCH:
+            if shape.writes & SCRATCH and kind < kinds.BRANCH:
                 code += _TO_HOME[shape.writes & SCRATCH]
             if statement._after:
                 self._probes(statement._after, statement, live_after)
