@@ -106,6 +106,7 @@ TEMP = Builder().temp()
         (Instruction("compare", TEMP, (1, 2), "near"), "no such condition"),
         (Instruction("load", TEMP, (1, 0)), "needs a width"),
         (Instruction("load", TEMP, (1, 1 << 31), WORD), "32-bit constant"),
+        (Instruction("count", None, (0, 1 << 31, 1)), "32-bit constant"),
         (Instruction("put", None, (TEMP,), 0), "read before it is assigned"),
     ],
 )

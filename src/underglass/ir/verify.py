@@ -4,15 +4,9 @@ from underglass.ir.code import Code, Instruction, Temp, type_of
 from underglass.ir.liveness import liveness
 from underglass.ir.operations import CONDITIONS, ENDS_FLOW, INT, OPERATIONS, Width, wrap
 
-_MEMORY = {
-    "load",
-    "store",
-    "atomic_add",
-    "solo_add",
-    "compare_swap",
-    "local_load",
-    "local_store",
-    "local_add",
+_WITH_OFFSET = {
+    *("load", "store", "atomic_add", "solo_add", "compare_swap"),
+    *("local_load", "local_store", "local_add", "count"),
 }
 
 
@@ -54,6 +48,6 @@ def _fault(instruction: Instruction, labels: set[int]) -> str | None:
         return "no such condition"
     if op in ("load", "store", "extend") and not (isinstance(detail, Width) and detail.size in (1, 2, 4, 8)):
         return "it needs a width of 1, 2, 4 or 8 bytes"
-    if op in _MEMORY and (isinstance(arguments[1], Temp) or not -(1 << 31) <= arguments[1] < 1 << 31):
+    if op in _WITH_OFFSET and (isinstance(arguments[1], Temp) or not -(1 << 31) <= arguments[1] < 1 << 31):
         return "the offset must be a 32-bit constant"
     return None
