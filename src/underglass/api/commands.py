@@ -54,8 +54,8 @@ def _descriptor(stream: Stream, default: int, opened: ExitStack) -> int:
 def _own_environment() -> dict[str, str]:
     """Without the LC_CTYPE that Python sets for itself."""
     variables = dict(os.environ)
-    if variables.get("LC_CTYPE") in _COERCED_LOCALES and b"\0LC_CTYPE=" not in b"\0" + proc.read(
-        os.getpid(), "environ"
+    if variables.get("LC_CTYPE") in _COERCED_LOCALES and not any(
+        entry.startswith(b"LC_CTYPE=") for entry in proc.environment(os.getpid())
     ):
         del variables["LC_CTYPE"]
     return variables

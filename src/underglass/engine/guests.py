@@ -93,6 +93,10 @@ class GuestProcess:
         """For the names, lines and types of a module, by link address."""
         return self._link.symbolizer(module.file)
 
+    def environment(self) -> list[bytes]:
+        """The entries `NAME=value` that the program started with."""
+        return proc.environment(self.pid)
+
     def mappings(self) -> list[proc.Mapping]:
         """The program's, in order. The memory of the engine and of helpers is left out."""
         link = self._link

@@ -77,8 +77,7 @@ class Memcheck(Tool):
     def _configure(self, process: "GuestProcess") -> None:
         settings, core = self._settings, process.report.log.options
         settings.settle(core)
-        with open(f"/proc/{process.pid}/environ", "rb") as file:
-            has_chosen = b"\0PYTHONMALLOC=" in b"\0" + file.read()
+        has_chosen = any(entry.startswith(b"PYTHONMALLOC=") for entry in process.environment())
         shared = MemcheckSettings(
             core.max_stackframe,
             settings.partial_loads_ok,
