@@ -10,7 +10,8 @@ from underglass.api.diversions import DivertingTarget
 from underglass.linux import _native, proc
 from underglass.process.task import Task
 from underglass.snippets.layouts import ASK_STOP
-from underglass.x86 import injection, threads
+from underglass.x86 import injection
+from underglass.x86.registers import SYSTEM_CALLS
 
 _PR_SET_PTRACER = 0x59616D61
 
@@ -23,14 +24,14 @@ class ProcessTarget(DivertingTarget):
         self.is_for_debugger = True
         if _only_ancestors_may_trace():
             # This admits our children too.
-            self.inject(partial(injection.system_call, threads.PRCTL, (_PR_SET_PTRACER, os.getpid())))
+            self.inject(partial(injection.system_call, SYSTEM_CALLS["prctl"], (_PR_SET_PTRACER, os.getpid())))
         for task in self.tasks:
             if task.stopped and (question := self.question(task)) and question.request == ASK_STOP:
-                mask = threads.mask_before_asking(task.registers, self.memory.read_word)
+                mask = injection.mask_before_asking(task.registers, self.memory.read_word)
                 if task.deferred:
                     (arriving, mask), task.deferred = task.deferred, None
                     _native.tgkill(task.pid, task.tid, arriving.number)
-                task.registers = threads.with_values(task.registers, self.program_registers(task))
+                task.registers = task.registers.with_values(self.program_registers(task))
                 task.mask = mask
 
     def needs_controller(self, task: Task) -> bool:

@@ -17,7 +17,9 @@ from underglass.process.task import Task
 from underglass.runtime.layouts import ASK_NOTIFY
 from underglass.snippets.layouts import ASK_RETURNED, ASK_STOP, ForeignCall
 from underglass.symbols.module import Module
-from underglass.x86 import injection, threads
+from underglass.x86 import injection
+from underglass.x86.registers import SYSTEM_CALLS
+from underglass.x86.vector_state import read_vectors, write_vectors
 
 _STARTED_NOTICE = 1
 # Threads that the function makes inherit its mask, and libc waits for every thread to take 32, 33 or 34.
@@ -36,7 +38,7 @@ class Invocation:
         self.task = task
         self.record = record  # the address of its ForeignCall
         self.errno = errno  # its address and its value
-        self.registers, self.mask, self.vectors = task.registers, task.mask, threads.read_vectors(task.tid)
+        self.registers, self.mask, self.vectors = task.registers, task.mask, read_vectors(task.tid)
         self.result: tuple[int, int] | None = None
         self.failure = ""
 
@@ -105,7 +107,7 @@ class CallingTarget(ProbedTarget):
         super().interrupted(task)
         number = task.registers.system_call
         is_borrowed = self.invocation and self.invocation.task is task
-        is_first = number != threads.RESTART_SYSCALL
+        is_first = number != SYSTEM_CALLS["restart_syscall"]
         if number and task.registers.result == _ERESTART_RESTARTBLOCK and is_first and not is_borrowed:
             self._sleeps[task] = number
 
@@ -133,7 +135,7 @@ class CallingTarget(ProbedTarget):
         """The kernel has one note of an interrupted sleep for each thread, and the function may sleep."""
         registers = task.registers.copy()
         if registers.system_call is not None and registers.result == _ERESTART_RESTARTBLOCK:
-            if registers.system_call == threads.RESTART_SYSCALL:
+            if registers.system_call == SYSTEM_CALLS["restart_syscall"]:
                 if task not in self._sleeps:
                     return
                 registers.orig_rax = self._sleeps[task]
@@ -181,7 +183,7 @@ class CallingTarget(ProbedTarget):
 
     def _put_back(self, call: Invocation, failure: str) -> None:
         self.memory.write(*call.errno)
-        threads.write_vectors(call.task.tid, call.vectors)
+        write_vectors(call.task.tid, call.vectors)
         call.task.registers, call.task.mask = call.registers, call.mask
         self._end(call, failure)
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from underglass.linux import _native, ptrace
 from underglass.reports.log import ALWAYS
-from underglass.x86 import threads
 from underglass.x86.registers import SIZE, SYSTEM_CALL_SIZE, Registers
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def _stop(thread: "GuestThread", saved: int) -> None:
     process, tid = thread.process, thread.tid
     log = process.report.log
     own = Registers.from_buffer(ptrace.get(ptrace.GETREGS, _interrupted(tid), SIZE))
-    shown = threads.with_values(own, thread.registers)
+    shown = own.with_values(thread.registers)
     status = thread._guest.status
     shown.eflags = thread._guest.flags & ~_STATUS | status >> 8 & _STATUS | (status & 1) << 11
     shown.forget_system_call()

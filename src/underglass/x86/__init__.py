@@ -1,1 +1,1 @@
-"""All that names an x86-64 register or instruction. Bytes in, bytes out: no live process."""
+"""All that names an x86-64 register or instruction. Only vector_state.py touches a live process."""

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 Class = Literal["none", "integer", "sse", "x87", "x87up", "memory"]
 Source = Literal["integer", "result", "fxsave", "stack", "stack address", "nowhere"]
 
-INTEGER_ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
-SSE_ARGUMENT_COUNT = 8
+INTEGER_ARGUMENT_COUNT, SSE_ARGUMENT_COUNT = 6, 8
 LARGEST_IN_REGISTERS = 16
 
 # Offsets in the image that FXSAVE writes (Intel SDM vol. 1, table 10-2).
@@ -39,8 +38,8 @@ class Shape(NamedTuple):
 class Word(NamedTuple):
     """Where eight bytes of a value are.
 
-    The operand is an index into INTEGER_ARGUMENTS or into (rax, rdx), an offset in the FXSAVE image, or an
-    offset from the first stack argument. "stack address" is the address of that place; "nowhere" is padding.
+    The operand is the number of an integer argument, an index into (rax, rdx), an offset in the FXSAVE image,
+    or an offset from the first stack argument. "stack address" is that place's address; "nowhere" is padding.
     """
 
     source: Source
@@ -115,7 +114,7 @@ class Call:
     def argument(self, shape: Shape) -> Place:
         classes = shape.classes
         integers, vectors = self.integers + classes.count("integer"), self.vectors + classes.count("sse")
-        fits = integers <= len(INTEGER_ARGUMENTS) and vectors <= SSE_ARGUMENT_COUNT
+        fits = integers <= INTEGER_ARGUMENT_COUNT and vectors <= SSE_ARGUMENT_COUNT
         if fits and classes != IN_MEMORY and "x87" not in classes:
             place = _in_registers(classes, "integer", self.integers, self.vectors)
             self.integers, self.vectors = integers, vectors

@@ -11,7 +11,6 @@ from iced_x86 import (
     CodeSize,
     Decoder,
     Instruction,
-    InstructionInfoFactory,
     MemorySizeExt,
     Mnemonic,
     OpAccess,
@@ -21,6 +20,7 @@ from iced_x86 import (
 )
 
 from underglass.x86.codegen.registers import RAX, RCX
+from underglass.x86.effects import info
 
 # Lanes.kind
 MASKED = "masked"  # lane i is at address + i * size
@@ -68,7 +68,6 @@ class Access(NamedTuple):
     lanes: Lanes | None = None
 
 
-_info = InstructionInfoFactory().info
 _GENERAL = {first + n: n for first in (Register.EAX, Register.RAX) for n in range(16)}
 _SEGMENTS = {Register.FS: "fs", Register.GS: "gs"}
 _RELATIVE = (Register.RIP, Register.EIP)
@@ -89,7 +88,7 @@ def accesses(code: bytes) -> tuple[Access, ...]:
     """For the bytes of one instruction. Hints and cache control have none, nor has an invalid instruction."""
     instruction = Decoder(64, code).decode()
     found = []
-    for used in _info(instruction).used_memory():
+    for used in info(instruction).used_memory():
         base, index, displacement = used.base, used.index, used.displacement_i64
         narrow = used.address_size == CodeSize.CODE32
         relative = not base and instruction.memory_base in _RELATIVE

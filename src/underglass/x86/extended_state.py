@@ -6,7 +6,7 @@ import os
 from functools import cache
 from typing import NamedTuple
 
-X87, SSE, AVX, OPMASK, ZMM_HI256, HI16_ZMM = 0, 1, 2, 5, 6, 7
+AVX, OPMASK, ZMM_HI256, HI16_ZMM = 2, 5, 6, 7
 HEADER_OFFSET = 512
 EXTENDED_OFFSET = 576
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from iced_x86 import Code, Decoder, Mnemonic, Register
 
 from underglass.elf.structures import Segment
+from underglass.ir.operations import wrap
 
 _RETURN_FROM_SIGNAL = (bytes.fromhex("48c7c00f000000 0f05"), bytes.fromhex("b80f000000 0f05"))
 _SETTERS = (Mnemonic.MOV, Mnemonic.ADD)
+_WITH_CONSTANT = (Code.ADD_RM64_IMM8, Code.ADD_RM64_IMM32, Code.ADD_RAX_IMM32, Code.MOV_RM64_IMM32)
 
 
 def returns_from_signal(code: bytes) -> bool:
@@ -32,7 +34,7 @@ def thread_local_offset(code: bytes, address: int, read_word: Callable[[int], in
     offset, from_thread_pointer = 0, False
     for instruction in Decoder(64, code, ip=address):
         if instruction.mnemonic == Mnemonic.RET:
-            return (offset + 2**63) % 2**64 - 2**63 if from_thread_pointer else None
+            return wrap(offset) if from_thread_pointer else None
         if instruction.mnemonic == Mnemonic.ENDBR64:
             continue
         if instruction.mnemonic not in _SETTERS or instruction.op0_register != Register.RAX:
@@ -41,12 +43,7 @@ def thread_local_offset(code: bytes, address: int, read_word: Callable[[int], in
             from_thread_pointer = True
         elif instruction.is_ip_rel_memory_operand:
             offset += read_word(instruction.ip_rel_memory_address)
-        elif instruction.code in (
-            Code.ADD_RM64_IMM8,
-            Code.ADD_RM64_IMM32,
-            Code.ADD_RAX_IMM32,
-            Code.MOV_RM64_IMM32,
-        ):
+        elif instruction.code in _WITH_CONSTANT:
             offset += instruction.immediate(1)
         else:
             break

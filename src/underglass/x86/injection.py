@@ -16,22 +16,7 @@ from underglass.x86.registers import (
     Registers,
 )
 
-_RESTORED = (
-    "rax",
-    "rcx",
-    "rdx",
-    "rbx",
-    "rbp",
-    "rsi",
-    "rdi",
-    "r8",
-    "r9",
-    "r10",
-    "r11",
-    "r12",
-    "r13",
-    "eflags",
-)
+_RESTORED = ("rax", "rcx", "rdx", "rbx", "rbp", "rsi", "rdi", *(f"r{n}" for n in range(8, 14)), "eflags")
 STUB = bytes.fromhex(
     "0f05"  # syscall
     "bf02000000 4889e6 31d2 41ba08000000 b80e000000 0f05 58"  # rt_sigprocmask(SIG_SETMASK, rsp, 0, 8); pop
@@ -126,3 +111,8 @@ def after_reading_ticks(registers: Registers, ticks: int) -> Registers:
     moved.rdx, moved.rax = divmod(ticks, 2**32)
     moved.pc += len(READ_TICKS)
     return moved
+
+
+def mask_before_asking(registers: Registers, read_word: Callable[[int], int]) -> int:
+    """For a thread at ug_asking."""
+    return read_word(registers.sp)

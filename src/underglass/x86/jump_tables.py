@@ -4,31 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from iced_x86 import (
-    Instruction,
-    InstructionInfoFactory,
-    MemorySizeExt,
-    Mnemonic,
-    OpAccess,
-    OpKind,
-    Register,
-    RegisterExt,
-)
+from iced_x86 import Instruction, MemorySizeExt, Mnemonic, OpKind, Register, RegisterExt
+
+from underglass.x86.effects import IMMEDIATES, written_registers
 
 _DEEPEST = 8  # definitions that lead to one jump
 _FARTHEST_BOUND = 24  # instructions from a comparison to the load that it guards
 _COPIES = (Mnemonic.MOV, Mnemonic.MOVSXD, Mnemonic.MOVZX, Mnemonic.CDQE)
-_WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
-_CONSTANTS = (
-    OpKind.IMMEDIATE8,
-    OpKind.IMMEDIATE16,
-    OpKind.IMMEDIATE32,
-    OpKind.IMMEDIATE64,
-    OpKind.IMMEDIATE8TO16,
-    OpKind.IMMEDIATE8TO32,
-    OpKind.IMMEDIATE8TO64,
-    OpKind.IMMEDIATE32TO64,
-)
 # What to add to the constant to get the number of entries, by the branch and whether it leads to the jump.
 _BOUNDS = {(Mnemonic.JA, False): 1, (Mnemonic.JAE, False): 0, (Mnemonic.JBE, True): 1, (Mnemonic.JB, True): 0}
 
@@ -46,17 +28,10 @@ class Tracer:
     def __init__(self, decode: Callable[[int], Instruction], before: Callable[[int], Iterable[int]]) -> None:
         self._decode = decode
         self._before = before
-        self._factory = InstructionInfoFactory()
 
     def table(self, jump: int) -> Table | None:
         found = self._operand(self._decode(jump), 0, 0)
         return found if isinstance(found, Table) and (found.entry_size == 8 or found.base) else None
-
-    def _writes(self, instruction: Instruction, register: int) -> bool:
-        return any(
-            used.access in _WRITES and RegisterExt.full_register(used.register) == register
-            for used in self._factory.info(instruction).used_registers()
-        )
 
     def _definitions(self, register: int, at: int) -> Iterator[Instruction]:
         """The nearest first."""
@@ -65,7 +40,7 @@ class Tracer:
             for address in self._before(waiting.popleft()):
                 if address not in seen:
                     seen.add(address)
-                    if self._writes(instruction := self._decode(address), register):
+                    if register in written_registers(instruction := self._decode(address)):
                         yield instruction
                     else:
                         waiting.append(address)
@@ -100,16 +75,13 @@ class Tracer:
         kind, at = instruction.op_kind(operand), instruction.ip
         if kind == OpKind.REGISTER:
             return self._register(instruction.op_register(operand), at, depth)
-        if kind in _CONSTANTS:
+        if kind in IMMEDIATES:
             return instruction.immediate(operand)
         size = MemorySizeExt.size(instruction.memory_size)
         if kind != OpKind.MEMORY or size not in (4, 8) or instruction.is_ip_rel_memory_operand:
             return None
-        base, index, offset = (
-            instruction.memory_base,
-            instruction.memory_index,
-            instruction.memory_displacement,
-        )
+        base, index = instruction.memory_base, instruction.memory_index
+        offset = instruction.memory_displacement
         if index and instruction.memory_index_scale == size:
             start = self._register(base, at, depth) if base else 0
             if isinstance(start, int):
@@ -133,9 +105,9 @@ class Tracer:
             if instruction.is_jcc_short_or_near:
                 extra = _BOUNDS.get((mnemonic, instruction.next_ip != at))
             elif mnemonic == Mnemonic.CMP and _place(instruction, 0) == index and scale == 1:
-                if extra is not None and instruction.op1_kind in _CONSTANTS:
+                if extra is not None and instruction.op1_kind in IMMEDIATES:
                     return instruction.immediate(1) % 2**32 + extra
-            elif isinstance(index, int) and self._writes(instruction, index):
+            elif isinstance(index, int) and index in written_registers(instruction):
                 scales = mnemonic == Mnemonic.LEA and not instruction.memory_base
                 if scales and instruction.memory_index_scale == scale and not instruction.memory_displacement:
                     index, scale = RegisterExt.full_register(instruction.memory_index), 1

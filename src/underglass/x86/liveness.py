@@ -9,18 +9,10 @@ unwinder may want the former after a fault, and most writes to the latter are pa
 
 from functools import lru_cache
 
-from iced_x86 import (
-    Decoder,
-    FlowControl,
-    InstructionInfoFactory,
-    Mnemonic,
-    OpAccess,
-    Register,
-    RegisterExt,
-    RflagsBits,
-)
+from iced_x86 import Decoder, FlowControl, Mnemonic, OpAccess, Register, RegisterExt, RflagsBits
 
 from underglass.x86.codegen.registers import CALLER_SAVED, EVERYTHING, FLAGS, XMM0, register_set
+from underglass.x86.effects import info
 
 _STATUS = RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF
 # While searching, each flag has a bit of its own, from FLAGS up.
@@ -33,14 +25,7 @@ _SHIFTS = {
     for name in ("SHL", "SAL", "SHR", "SAR", "ROL", "ROR", "RCL", "RCR", "SHLD", "SHRD")
 }
 # These may leave their destination as it was. Older processors run tzcnt and lzcnt as bsf and bsr.
-_MAY_NOT_WRITE = {
-    Mnemonic.BSF,
-    Mnemonic.BSR,
-    Mnemonic.TZCNT,
-    Mnemonic.LZCNT,
-    Mnemonic.RDSSPD,
-    Mnemonic.RDSSPQ,
-}
+_MAY_NOT_WRITE = {getattr(Mnemonic, name) for name in ("BSF", "BSR", "TZCNT", "LZCNT", "RDSSPD", "RDSSPQ")}
 _FOLLOWED = {FlowControl.NEXT, FlowControl.CONDITIONAL_BRANCH, FlowControl.UNCONDITIONAL_BRANCH}
 
 
@@ -95,7 +80,7 @@ def _effects(code: bytes) -> tuple[int, int]:
         overwritten = (
             instruction.rflags_modified & ~(instruction.rflags_undefined & ~RflagsBits.AF)
         ) << FLAGS
-    for used in InstructionInfoFactory().info(instruction).used_registers():
+    for used in info(instruction).used_registers():
         if RegisterExt.is_gpr(used.register):
             bit = 1 << RegisterExt.full_register(used.register) - Register.RAX
             if (

@@ -28,6 +28,7 @@ SYSTEM_CALLS = {
     "fork": 57,
     "vfork": 58,
     "prctl": 157,
+    "restart_syscall": 219,
     "memfd_create": 319,
     "clone3": 435,
 }
@@ -48,6 +49,14 @@ class Registers(ctypes.Structure):
     def by_name(self) -> dict[str, int]:
         """With the processor's own names: rip and rsp."""
         return {_OWN_NAMES.get(name, name): getattr(self, name) for name in _NAMES.split()}
+
+    def with_values(self, values: dict[str, int]) -> "Registers":
+        """A copy that is in no system call. The values are named as `by_name` does."""
+        changed = self.copy()
+        for name in _NAMES.split():
+            setattr(changed, name, values.get(_OWN_NAMES.get(name, name), getattr(self, name)))
+        changed.forget_system_call()
+        return changed
 
     @property
     def thread_pointer(self) -> int:

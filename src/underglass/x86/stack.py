@@ -3,12 +3,12 @@
 from functools import lru_cache
 from typing import Literal
 
-from iced_x86 import Code, Decoder, InstructionInfoFactory, Mnemonic, OpAccess, Register, RegisterExt
+from iced_x86 import Code, Decoder, Mnemonic, Register, RegisterExt
+
+from underglass.ir.operations import wrap
+from underglass.x86.effects import written_registers
 
 _SIGNS = {Code.ADD_RM64_IMM8: 1, Code.ADD_RM64_IMM32: 1, Code.SUB_RM64_IMM8: -1, Code.SUB_RM64_IMM32: -1}
-_READS = (OpAccess.READ, OpAccess.COND_READ)
-
-_info = InstructionInfoFactory().info
 
 
 @lru_cache(maxsize=1 << 16)
@@ -19,13 +19,8 @@ def stack_move(code: bytes) -> int | Literal["computed"]:
     if instruction.stack_pointer_increment and not (is_operand and instruction.mnemonic == Mnemonic.POP):
         return instruction.stack_pointer_increment
     if is_operand and instruction.code in _SIGNS:
-        return _SIGNS[instruction.code] * _signed(instruction.immediate(1))
+        return _SIGNS[instruction.code] * wrap(instruction.immediate(1))
     is_sum = instruction.memory_base == Register.RSP and not instruction.memory_index
     if is_operand and is_sum and instruction.code == Code.LEA_R64_M:
-        return _signed(instruction.memory_displacement)
-    written = (each.register for each in _info(instruction).used_registers() if each.access not in _READS)
-    return "computed" if Register.RSP in map(RegisterExt.full_register, written) else 0
-
-
-def _signed(number: int) -> int:
-    return (number + (1 << 63)) % (1 << 64) - (1 << 63)
+        return wrap(instruction.memory_displacement)
+    return "computed" if Register.RSP in written_registers(instruction) else 0

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from iced_x86 import InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RegisterExt
+from iced_x86 import Mnemonic, OpKind, Register, RegisterExt
 
+from underglass.x86.effects import IMMEDIATES, written_registers
 from underglass.x86.flow import CALLS, Flow, Sweep
 
 _SYSCALL = re.compile(rb"\x0f\x05")
-_WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
-_CONSTANTS = (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
 _LOST_IN_CALLS = (Register.RAX, Register.RCX, Register.R11)  # and in system calls
 _MOST_STEPS = 2000
 
@@ -24,25 +23,24 @@ def numbers(code: Sweep, sources: Mapping[int, Sequence[int]], index: int) -> li
 
     `sources` gives the branches that lead to each instruction.
     """
-    factory, found = InstructionInfoFactory(), set()
+    found = set()
     waiting = [(index, Register.RAX)]
     seen = set(waiting)
     while waiting:
         index, register = waiting.pop()
-        ways = [*sources.get(index, ()), *[index - 1] * (index > 0 and code.flows[index - 1].falls_through)]
+        ways = list(sources.get(index, ()))
+        if index and code.flows[index - 1].falls_through:
+            ways.append(index - 1)
         if not index or len(seen) > _MOST_STEPS or not (ways or code.is_padding(index)):
             return None
         for way in ways:
             if code.flows[way] in (*CALLS, Flow.KERNEL) and register in _LOST_IN_CALLS:
                 return None
             instruction, origin = code.decode(way), register
-            used = factory.info(instruction).used_registers()
-            if any(
-                it.access in _WRITES and RegisterExt.full_register(it.register) == register for it in used
-            ):
+            if register in written_registers(instruction):
                 is_whole = RegisterExt.size(instruction.op0_register) >= 4
                 is_move = is_whole and instruction.mnemonic == Mnemonic.MOV
-                if is_move and instruction.op1_kind in _CONSTANTS:
+                if is_move and instruction.op1_kind in IMMEDIATES:
                     found.add(instruction.immediate(1) % 2**32)
                     continue
                 is_zeroing = instruction.op0_register == instruction.op1_register

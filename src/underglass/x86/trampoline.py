@@ -18,6 +18,7 @@ TRAP = b"\xcc"
 CLEAR_RETURN_ADDRESS = bytes.fromhex("48c74424f8 00000000")  # mov qword [rsp-8],0
 REACH = 2**31 - 2**24  # of a 32-bit displacement, with a margin
 _INT32 = struct.Struct("<i")
+_MOVE_STACK = b"\x48\x8d\xa4\x24"  # lea rsp,[rsp+...], since add would change the program's flags
 
 
 class Hook(NamedTuple):
@@ -35,9 +36,7 @@ class Place(NamedTuple):
     exact: bool = True  # going on at `original` repeats no hook and skips none
     rax_pushed: bool = False  # the program's rax is on top of the stack
     slot: int = 0
-    upcoming: tuple[Hook, int] | None = (
-        None  # a hook about to be called, and the distance to its return address
-    )
+    upcoming: tuple[Hook, int] | None = None  # a hook about to be called, and how far off it returns
     after_hook: bool = False  # this is such a return address
     is_jump: bool = False  # a plain jump, which can simply be followed
 
@@ -92,12 +91,8 @@ class Trampoline:
         self._depth = depth
         self.code = bytearray()
         self.places: dict[int, Place] = {}  # by offset
-        self.exits: list[
-            tuple[int, int]
-        ] = []  # the end offset of a branch, and where the program meant it to go
-        self._fixups: list[
-            tuple[int, int, int]
-        ] = []  # a displacement's offset, its instruction's end, its target
+        self.exits: list[tuple[int, int]] = []  # where a branch ends, and where the program meant it to go
+        self._fixups: list[tuple[int, int, int]] = []  # a displacement, its instruction's end, its target
 
     def link(self, address: int, routes: Mapping[int, int]) -> bytearray:
         """The code for an address. `routes` says where original addresses that have moved are now."""
@@ -128,13 +123,10 @@ class Trampoline:
             self.leave(place.original)  # for a wrapper that calls the original
             return place._replace(exact=False)
         original, exact, slot, depth = place.original, place.exact, place.slot, self._depth
-        # lea, since sub would change flags that are not saved yet
-        steps = [
-            (b"\x48\x8d\xa4\x24" + _INT32.pack(-depth), 0),
-            (b"\x68", depth),
-        ]  # lea rsp,[rsp-depth]; push
+        steps = [(_MOVE_STACK + _INT32.pack(-depth), 0), (b"\x68", depth)]  # push word
         for hook in hooks:
-            steps[-1] = steps[-1][0] + _INT32.pack(hook.word), steps[-1][1]
+            opcode, stack = steps[-1]
+            steps[-1] = opcode + _INT32.pack(hook.word), stack
             back = len(self.code) + sum(len(code) for code, _ in steps) + 5
             for code, stack in steps:
                 self._put(code, Place(original, stack, exact, False, slot, (hook, back - len(self.code))))
@@ -143,9 +135,7 @@ class Trampoline:
             # With no stale copies of the return address, a search of the stack finds the live one.
             self._put(CLEAR_RETURN_ADDRESS, Place(original, depth + 8, exact, False, slot, None, True))
             steps = [(b"\x48\xc7\x04\x24", depth + 8)]  # mov qword [rsp],word
-        self._put(
-            b"\x48\x8d\xa4\x24" + _INT32.pack(depth + 8), Place(original, depth + 8, exact, False, slot)
-        )
+        self._put(_MOVE_STACK + _INT32.pack(depth + 8), Place(original, depth + 8, exact, False, slot))
         return place._replace(exact=exact)
 
     def jump_through(self, slot: int, hooks: Sequence[Hook]) -> None:

@@ -61,7 +61,7 @@ def prototype_of(signature: dwarf.Signature, language: str | None, from_gcc: boo
             type = Float(8)
         # With one register left, LLVM may split a pair of words between it and the stack.
         is_pair = size_of(type) == 16 and (is_rust or (isinstance(type, Integer) and not from_gcc))
-        if isinstance(type, Unknown) or (is_pair and call.integers + 2 > len(abi.INTEGER_ARGUMENTS)):
+        if isinstance(type, Unknown) or (is_pair and call.integers + 2 > abi.INTEGER_ARGUMENT_COUNT):
             break
         call.argument(shape_of(type))
         parameters.append(type)

@@ -12,10 +12,11 @@ from iced_x86 import Decoder, Mnemonic
 from underglass.analysis.definedness import layouts
 from underglass.analysis.definedness.layouts import RuleStep, ShadowOperand, ShadowProgram
 from underglass.analysis.definedness.registers import touched
-from underglass.analysis.definedness.transfers import index_place, mask_place, transfer
+from underglass.analysis.definedness.transfers import transfer
 from underglass.x86.accesses import GATHERED, REPEATED, STATE, accesses
 from underglass.x86.dataflow import CONSTANT, NOWHERE, REGISTERS, Flow, Place, Rule, flows
 from underglass.x86.dataflow import register_file as file
+from underglass.x86.dataflow.addressing import index_place, mask_place
 from underglass.x86.dataflow.terms import Indexing
 
 _BUFFER_SIZE = 64
@@ -40,11 +41,9 @@ _VALUES = {
 def valued_sources(flow: Flow) -> tuple[Place, ...]:
     if flow.rule == Rule.BRANCH and flow.sources[0].size == 1:
         return ()  # one flag decides whatever its value
-    return (
-        flow.sources[: 3 if flow.rule in _SHIFTS else None]
-        if flow.status
-        else flow.sources[_VALUES.get(flow.rule, slice(None))]
-    )
+    if flow.status:
+        return flow.sources[:3] if flow.rule in _SHIFTS else flow.sources  # without the old status
+    return flow.sources[_VALUES.get(flow.rule, slice(None))]
 
 
 class _Step(NamedTuple):
@@ -132,10 +131,9 @@ def _fetch(place: Place) -> bytes:
     if offset >= file.VECTOR_OFFSET:
         number = (offset - file.VECTOR_OFFSET) // 64
         first = layouts.FETCH_XMM if place.size <= 16 else layouts.FETCH_YMM
-        to, which = (
-            file.vector(number),
-            number + (layouts.FETCH_ZMM if place.size > 32 or number > 15 else first),
-        )
+        if place.size > 32 or number > 15:
+            first = layouts.FETCH_ZMM
+        to, which = file.vector(number), first + number
     elif offset >= file.OPMASK_OFFSET:
         to, which = place, layouts.FETCH_OPMASK + (offset - file.OPMASK_OFFSET) // 8
     elif offset >= file.X87_OFFSET:
@@ -233,15 +231,7 @@ def program(code: bytes) -> bytes:
             registers = tuple(each for each in flow.sources if each.offset < file.FLAGS_OFFSET)
             checks.append(_encode(Rule.ADDRESS, _Step(flow._replace(sources=registers))))
             checked.update(registers)
-    # A pointer that has just been checked is still defined when a constant has been added.
-    writer.write(
-        [
-            flow
-            for flow in all_flows
-            if flow.rule != Rule.ADDRESS
-            and not (flow.rule == Rule.ADD and flow.destination in checked and _is_step(flow))
-        ]
-    )
+    writer.write([flow for flow in all_flows if flow.rule != Rule.ADDRESS and not _steps_on(flow, checked)])
     read, overwritten, updated = touched(code)
     written, check_steps = overwritten | updated, b"".join(checks)
     addressing = sum({1 << register.offset // 8 for register in checked})
@@ -249,7 +239,7 @@ def program(code: bytes) -> bytes:
     return b"".join((bytes(head), check_steps, *writer.out, layouts.STEP_END.to_bytes(8, "little")))
 
 
-def _is_step(flow: Flow) -> bool:
-    return (
-        len(flow.sources) == 2 and flow.sources[0] == flow.destination and flow.sources[1].space == CONSTANT
-    )
+def _steps_on(flow: Flow, checked: set[Place]) -> bool:
+    """Whether it adds a constant to a pointer that has just been checked, which then stays defined."""
+    rule, to, sources = flow[:3]
+    return rule == Rule.ADD and to in checked and sources[:-1] == (to,) and sources[-1].space == CONSTANT

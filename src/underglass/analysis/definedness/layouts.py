@@ -3,6 +3,7 @@
 It is a ShadowProgram, then steps up to STEP_END. Each is a RuleStep or a TransferStep, in whole words.
 """
 
+from ctypes import c_uint8
 from typing import Annotated
 
 from underglass.layout import SharedStruct, i64, u8, u16, u32, u64
@@ -140,8 +141,7 @@ class GuardStep(SharedStruct):
     base: u8
     index: u8
     shift: u8
-    unused: u16
-    unused_too: u32
+    unused: Annotated[list[int], c_uint8 * 6]
     displacement: i64
     constant: i64
 

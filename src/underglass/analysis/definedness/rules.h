@@ -357,7 +357,6 @@ UG_INLINE struct ug_outcome ug_apply(const struct ug_machine *machine, const str
         return ug_plain(ug_permute(machine, step, a, lane));
     case UG_RULE_SELECT:
         return ug_plain(ug_choose(a.undefined >> lane & 1, a.value >> lane & 1, b, c));
-
     case UG_RULE_CHOOSE:
         a = ug_condition(machine, step);
         return ug_plain(ug_choose(a.undefined, a.value, b, c));

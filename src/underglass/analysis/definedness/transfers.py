@@ -3,9 +3,9 @@
 from underglass.analysis.definedness import layouts
 from underglass.analysis.definedness.layouts import ShadowOperand, TransferStep
 from underglass.x86 import accesses as kinds
-from underglass.x86.accesses import Access, Lanes
+from underglass.x86.accesses import Access
 from underglass.x86.dataflow import Place
-from underglass.x86.dataflow import register_file as file
+from underglass.x86.dataflow.addressing import index_place, mask_place
 
 _KINDS = {
     kinds.MASKED: layouts.LANES_MASKED,
@@ -19,20 +19,6 @@ _KINDS = {
 _SEGMENTS = {"": 0, "fs": layouts.FORM_FS, "gs": layouts.FORM_GS}
 # Where each part of the legacy area and the header ends, and the components that it belongs to.
 _LEGACY_PARTS = ((24, 0b001), (32, 0b110), (160, 0b001), (512, 0b010), (576, 0))
-
-
-def mask_place(lanes: Lanes) -> Place | None:
-    if lanes.mask_file == kinds.OPMASK:
-        return file.opmask(lanes.mask)
-    if not lanes.mask_file:
-        return None
-    return (file.x87 if lanes.mask_file == kinds.MMX else file.vector)(lanes.mask, lanes.size * lanes.count)
-
-
-def index_place(lanes: Lanes) -> Place:
-    if lanes.kind == kinds.GATHERED:
-        return file.vector(lanes.index, lanes.index_size * lanes.count)
-    return file.general(lanes.index, lanes.index_size)
 
 
 def transfer(access: Access, piece: Place, buffer: int, form: int, length: int) -> bytes:

@@ -1,20 +1,18 @@
 """Turns IR into instructions, one at a time, and notes what they clobber.
 
-Every temporary, floats too, lives in a general register or a slot of the frame, which starts at rsp. Two
-more general registers and two vector registers are scratch. How the frame is entered and left, and where
-the program's registers are meanwhile, is for a subclass to say.
+Two vector registers are scratch. How the frame is entered and left, and where the program's registers are
+meanwhile, is for a subclass to say.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from underglass.ir.allocate import allocate
 from underglass.ir.code import Buffer, Code, Instruction, Operand, Temp
-from underglass.ir.liveness import liveness
-from underglass.ir.operations import Width, float_bits
+from underglass.ir.operations import Width
 from underglass.x86.codegen import assembler as x86
-from underglass.x86.codegen.assembler import BYTE, LOCK, NARROW, WIDE, Assembler, Memory, Place, fits32
+from underglass.x86.codegen.assembler import BYTE, LOCK, NARROW, WIDE, fits32
+from underglass.x86.codegen.frame import Frame
 from underglass.x86.codegen.registers import (
     ARGUMENTS,
     CALLER_SAVED,
@@ -26,7 +24,6 @@ from underglass.x86.codegen.registers import (
     RDX,
     RSP,
     XMM0,
-    register_set,
 )
 
 _ARITHMETIC = {"add": x86.ADD, "sub": x86.SUB, "and": x86.AND, "or": x86.OR, "xor": x86.XOR}
@@ -49,37 +46,22 @@ _STORES = {
     4: (b"\x89", NARROW, b""),
     8: (b"\x89", WIDE, b""),
 }
-_KEEP_FLAGS = frozenset(
-    {
-        "copy",
-        "fcopy",
-        "from_bits",
-        "to_bits",
-        "extend",
-        "address",
-        "data",
-        "buffer",
-        "get",
-        "put",
-        "load",
-        "store",
-    }
-    | {"label", "jump", "exit"}
-)
-# Registers that some instructions insist on. They are borrowed for the moment, so scratch cannot be one.
-_FIXED = (RAX, RCX, RDX)
+_KEEP_FLAGS = {
+    *("copy", "fcopy", "from_bits", "to_bits", "extend", "address", "data", "buffer"),
+    *("get", "put", "load", "store", "label", "jump", "exit"),
+}
 _VECTOR_A, _VECTOR_B = 14, 15
 _DOUBLE, _SINGLE, _PACKED = b"\xf2", b"\xf3", b"\x66"
 
 
-class Emitter(ABC):
-    """`registers` are those that may be used, the cheapest first; the bits of `live` matter to the program.
+class Emitter(Frame, ABC):
+    """The registers in the set `live` matter to the program.
 
     With `relative`, symbols are reached by their distance from the code, else by 64-bit addresses.
     """
 
     def __init__(self, code: Code, registers: Sequence[int], live: int, relative: bool) -> None:
-        self.asm = Assembler()
+        super().__init__(code, registers)
         self.references: list[tuple[int, Hashable]] = []  # where each symbol's field ends
         self.labels: dict[int, int] = {}
         self.faults: list[tuple[int, int]] = []  # an instruction that may fault, and its label
@@ -87,12 +69,6 @@ class Emitter(ABC):
         self.live = live
         self._code = code
         self._relative = relative
-        self._scratch = [register for register in registers if register not in _FIXED][-2:]
-        self._liveness = liveness(code)
-        self._places, slots = allocate(code, self._liveness, [r for r in registers if r not in self._scratch])
-        self.clobbered = register_set(*(place for place in self._places.values() if place >= 0))
-        self.frame_size = 8 * slots
-        self._pushed = 0  # bytes between rsp and the frame
         self._buffers: dict[Buffer, int] = {}
         self._jumps: list[tuple[int, int]] = []
         self._index = 0
@@ -118,11 +94,6 @@ class Emitter(ABC):
         for end, label in self._jumps:
             self.asm.patch32(end, self.labels[label] - end)
 
-    def reserve(self, size: int) -> int:
-        """The offset of a new part of the frame."""
-        self.frame_size += size
-        return self.frame_size - size
-
     def jump(self, label: int, condition: str | None = None) -> None:
         opcode = (0x0F, 0x80 | x86.CONDITION_CODES[condition]) if condition else (0xE9,)
         self.asm.code += bytes((*opcode, 0, 0, 0, 0))
@@ -146,66 +117,13 @@ class Emitter(ABC):
         # popfq is slow, so set the one flag by hand.
         asm.code += b"\xc9\x59\xf6\xc5\x04\x74\x01\xfd"  # leave; pop rcx; test ch, 4; jz over; std
 
-    # Operands
-
-    def _spare(self, which: int) -> int:
-        register = self._scratch[which]
-        self.clobbered |= 1 << register
-        return register
-
-    def _place(self, temp: Temp | None) -> Place:
-        assert temp is not None
-        place = self._places[temp.number]
-        return place if place >= 0 else (RSP, 8 * ~place + self._pushed)
-
-    def _move(self, register: int, operand: Operand) -> None:
-        if isinstance(operand, Temp):
-            self.asm.move(register, self._place(operand))
-        else:
-            self.asm.move_constant(register, float_bits(operand) if isinstance(operand, float) else operand)
-
-    def _in_register(self, operand: Operand, spare: int) -> int:
-        if isinstance(operand, Temp) and (place := self._places[operand.number]) >= 0:
-            return place
-        register = self._spare(spare)
-        self._move(register, operand)
-        return register
-
-    def _in_place(self, operand: Operand, spare: int) -> Place:
-        return self._place(operand) if isinstance(operand, Temp) else self._in_register(operand, spare)
-
-    def _output(self, result: Temp | None, unless: Operand = 0) -> int:
-        """A register in which to make `result`, other than the one that holds `unless`."""
-        place = self._place(result)
-        if isinstance(place, int) and not (isinstance(unless, Temp) and self._place(unless) == place):
-            return place
-        return self._spare(0)
-
-    def _finish(self, result: Temp | None, register: int) -> None:
-        self.asm.move(self._place(result), register)
-
-    def _memory(self, instruction: Instruction) -> Memory:
-        base, offset = instruction.arguments[:2]
-        assert isinstance(offset, int)
-        return self._in_register(base, 0), offset
-
-    def _push(self, *registers: int) -> None:
-        for register in registers:
-            self.asm.push(register)
-            self._pushed += 8
-
-    def _pop(self, *registers: int) -> None:
-        for register in reversed(registers):
-            self.asm.pop(register)
-            self._pushed -= 8
+    # Integers
 
     def _combine(self, operation: int, register: int, operand: Operand) -> None:
         if isinstance(operand, int) and fits32(operand):
             self.asm.arithmetic_constant(operation, register, operand)
         else:
             self.asm.arithmetic(operation, register, self._in_place(operand, 1))
-
-    # Integers
 
     def _copy(self, instruction: Instruction) -> None:
         output = self._output(instruction.result)

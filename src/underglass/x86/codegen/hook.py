@@ -12,16 +12,7 @@ from underglass.errors import PatchError
 from underglass.ir.code import Code
 from underglass.x86.codegen.assembler import AND, CMP, NARROW, Assembler, Memory, fits32
 from underglass.x86.codegen.emitter import FLOAT_OPERATIONS, Emitter
-from underglass.x86.codegen.registers import (
-    EVERYTHING,
-    FLAGS,
-    GENERAL_NAMES,
-    RAX,
-    RDI,
-    RSP,
-    TAG,
-    XMM0,
-)
+from underglass.x86.codegen.registers import EVERYTHING, FLAGS, GENERAL_NAMES, RAX, RDI, RSP, TAG, XMM0
 
 _USABLE = [register for register in range(16) if register != RSP]
 _DEFAULT_MXCSR = 0x1F80  # round to nearest, and mask every exception

@@ -6,14 +6,14 @@ that is known not to write them. It can know that only of a function that makes 
 
 from collections.abc import Callable
 
-from iced_x86 import InstructionInfoFactory, OpAccess, Register, RegisterExt
+from iced_x86 import Register
 
 from underglass.x86.codegen.assembler import AND, NARROW, SUB, Assembler
 from underglass.x86.codegen.registers import CALLER_SAVED, R11, RBP, RSP, XMM0, register_set
+from underglass.x86.effects import written_registers
 from underglass.x86.flow import Flow, Sweep
 
 _SCRATCH = register_set(*CALLER_SAVED, *range(XMM0, XMM0 + 16))
-_WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
 _MOST_ROUTINES = 256
 STACK_ARGUMENT_WORDS = 32
 
@@ -23,7 +23,7 @@ def left_alone(address: int, routine_at: Callable[[int], Sweep | None]) -> int:
 
     `routine_at` gives None for code that a compiler cannot have looked into, such as a PLT.
     """
-    factory, unwritten = InstructionInfoFactory(), _SCRATCH
+    unwritten = _SCRATCH
     waiting = [address]
     seen: set[int] = set()
     while waiting and unwritten:
@@ -37,12 +37,11 @@ def left_alone(address: int, routine_at: Callable[[int], Sweep | None]) -> int:
         for index, flow in enumerate(routine.flows):
             if flow == Flow.INDIRECT_JUMP and routine.memory_target(index) is not None:  # through a GOT slot
                 return 0
-            for used in factory.info(routine.decode(index)).used_registers():
-                full = RegisterExt.full_register(used.register)
-                if used.access in _WRITES and RegisterExt.is_gpr(full):
-                    unwritten &= ~(1 << full - Register.RAX)
-                elif used.access in _WRITES and RegisterExt.is_zmm(full):
-                    unwritten &= ~(1 << XMM0 + full - Register.ZMM0)
+            for register in written_registers(routine.decode(index)):
+                if Register.RAX <= register <= Register.R15:
+                    unwritten &= ~(1 << register - Register.RAX)
+                elif Register.ZMM0 <= register <= Register.ZMM31:
+                    unwritten &= ~(1 << XMM0 + register - Register.ZMM0)
     return unwritten
 
 

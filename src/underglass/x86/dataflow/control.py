@@ -176,7 +176,10 @@ def string(d: Description) -> None:
 
 
 def _interrupt(d: Description) -> None:
-    (partial(_system_call, (RAX,)) if d.immediate == 0x80 else mix)(d)
+    if d.immediate == 0x80:
+        _system_call((RAX,), d)
+    else:
+        mix(d)
 
 
 ROWS: dict[Row, str] = {

@@ -20,6 +20,7 @@ from underglass.x86.dataflow.register_file import (
     x87,
 )
 from underglass.x86.dataflow.terms import CONSTANT, NOWHERE, REGISTERS, A, B, C, Flow, Place, Rule, constant
+from underglass.x86.effects import IMMEDIATES
 
 ZERO = constant(0)
 
@@ -44,7 +45,6 @@ PLACES: dict[int, Place] = {
     },
 }
 
-_IMMEDIATES = range(OpKind.IMMEDIATE8, OpKind.IMMEDIATE32TO64 + 1)
 _STRING_POINTERS = {
     OpKind.MEMORY_SEG_ESI: RSI,
     OpKind.MEMORY_SEG_RSI: RSI,
@@ -92,7 +92,7 @@ class Description:
             kind = instruction.op_kind(n)
             if kind == OpKind.REGISTER:
                 self.operands.append(PLACES.get(instruction.op_register(n), ZERO))
-            elif kind in _IMMEDIATES:
+            elif kind in IMMEDIATES:
                 if self.immediate is None:
                     self.immediate = instruction.immediate(n)
             elif kind in _STRING_POINTERS:

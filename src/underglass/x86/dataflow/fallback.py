@@ -1,12 +1,12 @@
 """The rule for an instruction of which only its inputs and outputs are known."""
 
-from iced_x86 import InstructionInfoFactory, OpAccess, RflagsBits
+from iced_x86 import OpAccess, RflagsBits
 
 from underglass.x86.dataflow.description import PLACES, Description, Sources
 from underglass.x86.dataflow.register_file import AF, CF, OF, PF, SF, X87_CODES, ZF
 from underglass.x86.dataflow.terms import REGISTERS, Place, Rule
+from underglass.x86.effects import WRITES, info
 
-_info = InstructionInfoFactory().info
 # C1 is left out: nearly every x87 instruction writes it, and would then wipe out the other three.
 _FLAGS = {
     RflagsBits.AF: AF,
@@ -17,14 +17,7 @@ _FLAGS = {
     RflagsBits.CF: CF,
     RflagsBits.C0 | RflagsBits.C2 | RflagsBits.C3: X87_CODES,
 }
-_READ = (
-    OpAccess.READ,
-    OpAccess.COND_READ,
-    OpAccess.READ_WRITE,
-    OpAccess.READ_COND_WRITE,
-    OpAccess.COND_WRITE,
-)
-_WRITTEN = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
+_READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
 
 
 def _flags(bits: int) -> list[Place]:
@@ -34,14 +27,14 @@ def _flags(bits: int) -> list[Place]:
 def inputs_and_outputs(d: Description) -> tuple[Sources, Sources]:
     """What may be left as it was is an input too. Flags that get no value from the inputs are in neither."""
     used = [
-        (PLACES[u.register], u.access) for u in _info(d.instruction).used_registers() if u.register in PLACES
+        (PLACES[u.register], u.access) for u in info(d.instruction).used_registers() if u.register in PLACES
     ]
-    read = [place for place, access in used if access in _READ]
+    read = [place for place, access in used if access in _READS or access == OpAccess.COND_WRITE]
     for register in (d.instruction.memory_base, d.instruction.memory_index):
         if PLACES.get(register) in read:
             read.remove(PLACES[register])
     read += [d.memory(n) for n, access in enumerate(d.accesses) if access.reads]
-    written = [place for place, access in used if access in _WRITTEN]
+    written = [place for place, access in used if access in WRITES]
     written += [d.memory(n) for n, access in enumerate(d.accesses) if access.writes]
     return (
         tuple(dict.fromkeys(read + _flags(d.instruction.rflags_read))),

@@ -61,12 +61,11 @@ def _runs(destination: Place, sources: tuple[Place, ...], order: tuple[int, ...]
     start = 0
     for end in range(1, len(order) + 1):
         size, first = end - start, order[start]
-        if end < len(order) and (
-            order[end] < 0
-            if first < 0
-            else order[end] >= 0 and bytes_[order[end]] == bytes_[first].part(size, 1)
-        ):
-            continue
+        if end < len(order):
+            zeros_go_on = first < 0 and order[end] < 0
+            copy_goes_on = min(first, order[end]) >= 0 and bytes_[order[end]] == bytes_[first].part(size, 1)
+            if zeros_go_on or copy_goes_on:
+                continue
         run = destination.part(start, size)
         yield Flow(Rule.CONSTANT, run) if first < 0 else Flow(Rule.COPY, run, (bytes_[first].part(0, size),))
         start = end

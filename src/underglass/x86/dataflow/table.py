@@ -5,11 +5,11 @@ from functools import cache
 
 from iced_x86 import Decoder
 
-from underglass.x86.accesses import GATHERED, MMX, OPMASK, REPEATED, Access, accesses, mnemonic_names
+from underglass.x86.accesses import accesses, mnemonic_names
 from underglass.x86.dataflow import control, fallback, integer, shuffles, vectors, x87
-from underglass.x86.dataflow import register_file as file
+from underglass.x86.dataflow.addressing import address_places
 from underglass.x86.dataflow.description import Description, Row
-from underglass.x86.dataflow.terms import NOWHERE, Flow, Place, Rule
+from underglass.x86.dataflow.terms import NOWHERE, Flow, Rule
 
 # The size of an element, by how a mnemonic ends.
 _ENDINGS = {"b": 1, "w": 2, "d": 4, "q": 8, "ph": 2, "sh": 2, "ps": 4, "ss": 4, "pd": 8, "sd": 8}
@@ -49,22 +49,6 @@ def _lane(name: str) -> int:
     return (not integers and _ENDINGS.get(stem[-2:])) or _ENDINGS.get(stem[-1], 8)
 
 
-def _address_places(access: Access) -> tuple[Place, ...]:
-    size, lanes = 4 if access.narrow else 8, access.lanes
-    places = [file.general(number, size) for number in (access.base, access.index) if number is not None]
-    if lanes and lanes.kind == GATHERED:
-        places.append(file.vector(lanes.index, lanes.index_size * lanes.count))
-    elif lanes and lanes.index_size and lanes.kind != REPEATED:
-        places.append(file.general(lanes.index, lanes.index_size))
-    if lanes and lanes.mask_file == OPMASK:
-        places.append(file.opmask(lanes.mask, (lanes.mask_bits + 7) // 8))
-    elif lanes and lanes.mask_file:
-        places.append(
-            (file.x87 if lanes.mask_file == MMX else file.vector)(lanes.mask, lanes.size * lanes.count)
-        )
-    return tuple(places)
-
-
 def describe(code: bytes) -> tuple[Flow, ...]:
     instruction = Decoder(64, code).decode()
     row, name, lane = _find(instruction.mnemonic)
@@ -72,7 +56,7 @@ def describe(code: bytes) -> tuple[Flow, ...]:
         return ()
     d = Description(instruction, accesses(code), name, lane)
     for number, access in enumerate(d.accesses):
-        if places := _address_places(access):
+        if places := address_places(access):
             d.flows.append(Flow(Rule.ADDRESS, NOWHERE, places, 1, number))
     (control.string if instruction.is_string_instruction else row)(d)
     return tuple(d.flows)

@@ -39,9 +39,8 @@ def _floating(inputs: int, d: Description) -> None:
 
 def _compare_floats(inputs: int, d: Description) -> None:
     sources = d.inputs(inputs)
-    if (
-        d.name in ("vcmpps", "vcmppd") and (d.immediate or 0) & 0b1011 == 0b1011
-    ):  # always true, or always false
+    is_constant = (d.immediate or 0) & 0b1011 == 0b1011  # the predicates "true" and "false"
+    if is_constant and d.name in ("vcmpps", "vcmppd"):
         d.outcomes(Rule.CONSTANT, (), sources[0].size // d.lane)
     elif not is_opmask(d.operands[0]):
         _floating(inputs, d)
@@ -193,10 +192,8 @@ ROWS: dict[Row, str] = {
     _multiply_low_halves: "pmul{,u}dq",
     partial(_floating, 1): "{sqrt,rcp,rsqrt,rcp14,rsqrt14,round,rndscale,getexp,getmant,reduce}" + _FLOATS,
     partial(_floating, 2): "{add,sub,mul,div,min,max,scalef,range,addsub}" + _FLOATS,
-    partial(_floating, 3): "vf{madd,msub,nmadd,nmsub,maddsub,msubadd}{132,213,231}"
-    + _FLOATS
-    + " vfixupimm"
-    + _FLOATS,
+    partial(_floating, 3): "vf{madd,msub,nmadd,nmsub,maddsub,msubadd}{132,213,231}" + _FLOATS,
+    partial(_floating, 3): "vfixupimm" + _FLOATS,
     partial(_compare_floats, 2): "cmp" + _FLOATS,
     partial(_compare_floats, 1): "vfpclass" + _FLOATS,
     _order_floats: "{,u}comi{ss,sd,sh}",
