@@ -21,7 +21,7 @@ from underglass.snippets.storage import ALIGNMENT, Storage
 from underglass.symbols.module import Module
 from underglass.x86.trampoline import REACH, Hook
 
-_DT_INIT_ARRAY, _DT_INIT_ARRAYSZ, _DT_FLAGS_1, _DF_1_PIE = 25, 27, 0x6FFFFFFB, 0x08000000
+_DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 25, 27
 _CODE_ALIGNMENT = 16
 
 
@@ -145,7 +145,7 @@ class FileSpace:
 def first_code(file: ElfFile) -> set[int]:
     """Where a file starts to run, as a program and as a library."""
     tags, starts = file.tags, set()
-    is_program = file.header.type == elf.ET_EXEC or tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE
+    is_program = file.header.type == elf.ET_EXEC or tags.get(elf.DT_FLAGS_1, 0) & elf.DF_1_PIE
     if is_program or file.interpreter:
         starts.add(file.header.entry)
     if not is_program and tags.get(_DT_INIT_ARRAYSZ):

@@ -4,6 +4,7 @@ from ctypes import c_uint8, c_uint64
 from typing import Annotated
 
 from underglass.layout import SharedStruct, i64, u32, u64
+from underglass.x86.registers import RED_ZONE_SIZE
 
 PAGE_SIZE = 4096
 PAGE_CACHE_SIZE = 256
@@ -20,8 +21,8 @@ THREAD_MUTED = 1  # records nothing
 THREAD_BY_ID = 2  # several threads have this thread pointer: look again, with the thread's id
 
 # A hook is called with rsp this far below the program's, less its word and its return address.
-# That is the red zone (System V x86-64 ABI, 3.2.2) and two words for the gate.
-HOOK_DEPTH = 128 + 16
+# That is the red zone and two words for the gate.
+HOOK_DEPTH = RED_ZONE_SIZE + 16
 
 # A record's time that is further ahead, by about a second, is wrong. Waiting for it would block its ring.
 MOST_TICKS_AHEAD = 1 << 32

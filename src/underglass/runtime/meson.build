@@ -10,7 +10,7 @@
 
 # -S keeps an installed copy of the package out of sight.
 build_step = [python, '-S', '-B', files('build.py')]
-from_layouts = {'depend_files': files('build.py', '../layout.py', 'layouts.py')}
+from_layouts = {'depend_files': files('build.py', '../layout.py', '../x86/registers.py', 'layouts.py')}
 installed = {'install': true, 'install_tag': 'python-runtime'}
 from_image = installed + {
   'command': build_step + ['image', '@INPUT@', '@OUTPUT@'],

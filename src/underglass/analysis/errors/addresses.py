@@ -10,11 +10,11 @@ from underglass.linux.proc import Mapping
 from underglass.reports.findings import Note
 from underglass.reports.frames import frames_at
 from underglass.symbols.demangle import demangle
+from underglass.x86.registers import RED_ZONE_SIZE
 
 if TYPE_CHECKING:
     from underglass.symbols.module import Module
 
-_RED_ZONE = 128
 _BELOW_THE_STACK = 1 << 20  # the kernel keeps this much free, for the main thread's to grow into
 
 
@@ -61,7 +61,7 @@ def _on_stack(
     if not stack or not stack.start - _BELOW_THE_STACK * (stack.path == "[stack]") <= address < stack.end:
         return ()
     first = Note(f"{subject} on thread {place.thread}'s stack")
-    if place.thread == thread.number and address < place.thread_sp - _RED_ZONE:
+    if place.thread == thread.number and address < place.thread_sp - RED_ZONE_SIZE:
         return first, Note(f"{place.thread_sp - address} bytes below stack pointer")
     if not (place.pc and (module := process.module_at(place.pc))):
         return (first,)

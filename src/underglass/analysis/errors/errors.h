@@ -6,6 +6,7 @@
 
 #include "engine.h"
 #include "errors_layouts.h"
+#include "unwind_table.h"
 
 #pragma GCC visibility push(hidden)
 

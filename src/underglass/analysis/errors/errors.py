@@ -17,7 +17,7 @@ Wording = Callable[["GuestThread", Error], "Finding | None"]
 
 
 class Errors:
-    """A tool makes one, and calls each method that has the name of one of its own.
+    """A tool makes one, and passes on `start`, `on_module`, `on_message`, `before_exec` and `finish`.
 
     `kinds` has, for each `kind` that the tool gives to `ug_report`, a function that makes the Finding, or
     None to ignore all of its sort. Stacks have `depth` frames, by default --num-callers.
@@ -61,8 +61,10 @@ class Errors:
 
     def collect(self, process: "GuestProcess") -> None:
         """Bring the report's counts up to date."""
+        if not process.thread:  # it has gone
+            return
         reported = self._reported[process]
-        for row, (handle, known) in reported.items() if process.thread else ():
+        for row, (handle, known) in reported.items():
             count = ErrorRow.from_buffer_copy(process.read(row, ErrorRow.SIZE)).count
             process.report.repeat(handle, count - known)
             reported[row] = handle, count

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from underglass import GuestProcess
     from underglass.reports.findings import Stack
     from underglass.symbols.module import Module
+    from underglass.symbols.symbolizer import Symbolizer
 
 History = list[tuple[int, "Module"]]  # each with the id that the next new stack got
 
@@ -64,19 +65,17 @@ class Stacks:
 
         module = self.module_at(id, address)
         if (address, module) not in self._frames:
-            symbolizer, bias = (self._process.symbolizer(module), module.bias) if module else (None, 0)
             demangles = self._process.report.log.options.demangle
-            self._frames[address, module] = frames_at(address, symbolizer, bias, demangles)
+            self._frames[address, module] = frames_at(*self._place(address, module), demangles)
         return self._frames[address, module]
 
     def named(self, id: int) -> "Stack":
         from underglass.reports.frames import stack_of
 
         if id not in self._named:
-            located = ((address, self.module_at(id, address)) for address in self.addresses(id))
-            places = (
-                (at, self._process.symbolizer(module), module.bias) if module else (at, None, 0)
-                for at, module in located
-            )
+            places = (self._place(address, self.module_at(id, address)) for address in self.addresses(id))
             self._named[id] = stack_of(places, self._process.report.log.options)
         return self._named[id]
+
+    def _place(self, address: int, module: "Module | None") -> "tuple[int, Symbolizer | None, int]":
+        return (address, self._process.symbolizer(module), module.bias) if module else (address, None, 0)

@@ -239,12 +239,6 @@ static void end_thread(struct ug_footprint_thread *thread)
     thread->stack_size = 0;
 }
 
-/* The blocks of the other threads may serve new ones, with what they hold now. */
-static void keep_only(struct ug_guest *guest)
-{
-    state.now.stacks = own_part(guest)->stack_size;
-}
-
 void ug_footprint_handle(struct ug_guest *guest, const struct ug_event *event)
 {
     switch (event->kind) {
@@ -262,8 +256,8 @@ void ug_footprint_handle(struct ug_guest *guest, const struct ug_event *event)
         break;
     case UG_EVENT_FORKING:
     case UG_EVENT_FORKED:
-        if (event->kind == UG_EVENT_FORKED && event->detail == 0)
-            keep_only(guest);
+        if (event->kind == UG_EVENT_FORKED && event->detail == 0) /* The child has only this thread. */
+            state.now.stacks = own_part(guest)->stack_size;
         ug_set_lock(&page_lock, event->kind == UG_EVENT_FORKING);
         ug_set_lock(&state.lock, event->kind == UG_EVENT_FORKING);
         break;

@@ -13,8 +13,6 @@ from underglass.elf.versions import needed_versions
 from underglass.symbols.debug_files import find_debug_files, has_debug_info
 from underglass.symbols.module import ModuleFile
 
-DT_FLAGS_1, DF_1_PIE = 0x6FFFFFFB, 0x08000000
-
 Filter = Callable[[str], bool]
 
 
@@ -50,7 +48,7 @@ class Contents:
             return "debug file"
         if header.type == elf.ET_EXEC:
             return "executable" if interpreter else "static executable"
-        if self.file.elf.tags.get(DT_FLAGS_1, 0) & DF_1_PIE:
+        if self.file.elf.tags.get(elf.DT_FLAGS_1, 0) & elf.DF_1_PIE:
             return "position-independent " + ("executable" if interpreter else "static executable")
         return "shared library"
 

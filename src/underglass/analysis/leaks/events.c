@@ -3,7 +3,6 @@
 
 enum { DO_LEAK_CHECK = 0x4D430006, COUNT_LEAKS, COUNT_LEAK_BLOCKS = 0x4D43000C };
 
-#define RED_ZONE 128
 #define SYSTEM_CALL 0x050f
 #define LAST_CALLS (sizeof ug_leak_state.last_calls / 8)
 
@@ -26,7 +25,7 @@ static void go_on(struct ug_guest *guest)
         ending.done++;
     if (ending.done < LAST_CALLS && ug_poke(ending.sp - 8, &exit_function, 8) == 8) {
         guest->registers[UG_RSP] = ending.sp - 8;
-        ug_on_heap_write(guest, ending.sp - 8 - RED_ZONE, 8 + RED_ZONE);
+        ug_on_heap_write(guest, ending.sp - 8 - UG_RED_ZONE_SIZE, 8 + UG_RED_ZONE_SIZE);
         guest->registers[UG_RDI] = 0; /* the bytes of stacks to keep */
         ug_jump(guest, ug_leak_state.last_calls[ending.done++], 0);
         return;

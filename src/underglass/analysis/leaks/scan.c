@@ -1,8 +1,6 @@
 /* Gives classify.h the blocks and the threads of a process under the engine. */
 #include "leaks.h"
 
-#define RED_ZONE 128
-
 __attribute__((weak)) bool ug_is_valid_word(uint64_t address)
 {
     (void)address;
@@ -95,7 +93,7 @@ static void add_thread(struct ug_scan *scan, struct ug_leak_region *regions, str
     for (unsigned index = 0; index < 16; index++)
         ug_scan_value(scan, guest->registers[index]);
     ug_scan_value(scan, guest->fs_base);
-    uint64_t top = ug_shared_local(guest)->stack_top, low = guest->registers[UG_RSP] - RED_ZONE;
+    uint64_t top = ug_shared_local(guest)->stack_top, low = guest->registers[UG_RSP] - UG_RED_ZONE_SIZE;
     for (struct ug_leak_region *each = regions; each < regions + scan->region_count; each++)
         if (each->flags & UG_REGION_STACK && each->start <= low && low < top && top <= each->end) {
             for (struct ug_guest *other = NULL; (other = ug_next_guest(other));)

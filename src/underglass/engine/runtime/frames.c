@@ -1,7 +1,6 @@
 /* The program's signal frames, built and taken down as the kernel would (sigreturn(2), sigaltstack(2)). */
 #include "internal.h"
 
-#define RED_ZONE_SIZE 128
 #define SMALLEST_ALTERNATE_STACK 2048
 #define AUTO_DISARM ((int)(1u << 31))
 #define USER_CODE_SEGMENT 0x33
@@ -91,7 +90,7 @@ static uint64_t push_frame(struct thread *thread, const struct action *action, u
     struct ug_guest *guest = &thread->guest;
     const struct arrival *arrival = &thread->arrival;
     bool alternate = on_alternate_stack(thread, guest->registers[UG_RSP]);
-    *top = guest->registers[UG_RSP] - RED_ZONE_SIZE;
+    *top = guest->registers[UG_RSP] - UG_RED_ZONE_SIZE;
     if (action->flags & SA_ONSTACK && thread->alternate.ss_size && !on_alternate_stack(thread, *top)) {
         *top = (uint64_t)thread->alternate.ss_sp + thread->alternate.ss_size;
         alternate = true;

@@ -11,11 +11,6 @@
 
 #include "unwind_table.h"
 
-/* A frame is a return address, so its call is the instruction before it. With this bit it is instead the
- * address of the next instruction to run: in code that a signal interrupted, or in the signal's trampoline.
- */
-#define UG_FRAME_EXACT (1ull << 63)
-
 #define UG_ADDRESS_LIMIT (1ull << 56) /* of user space, with five levels of page tables */
 #define UG_GUESSED_FRAME_LIMIT (1u << 20)
 

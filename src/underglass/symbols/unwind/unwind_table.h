@@ -6,6 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A frame is a return address, so its call is the instruction before it. With this bit it is instead the
+ * address of the next instruction to run: in code that a signal interrupted, or in the signal's trampoline.
+ */
+#define UG_FRAME_EXACT (1ull << 63)
+
 /* DWARF's register numbers (System V x86-64 ABI, 3.6.2), and one more for the canonical frame address. */
 enum { UG_DWARF_BX = 3, UG_DWARF_BP = 6, UG_DWARF_SP = 7, UG_DWARF_PC = 16, UG_DWARF_CFA = 17 };
 

@@ -31,13 +31,13 @@ def take(process: GuestProcess, thread: GuestThread | None, width: int) -> Taken
     return Taken(process.counts(thread, reset=True), arcs)
 
 
-class _Functions(dict[int, Function]):
+def _functions(atlas: Atlas, starts: Iterable[int]) -> dict[int, Function]:
     """Of one module, by where they start. One with no name goes by that address."""
-
-    def __init__(self, atlas: Atlas, starts: Iterable[int]) -> None:
-        path = atlas.module.path if atlas.module else "???"
-        for start, (_, file, _, _) in atlas.positions(starts).items():
-            self[start] = Function(atlas.name(start) or f"{start:#018x}", file, path)
+    path = atlas.module.path if atlas.module else "???"
+    return {
+        start: Function(atlas.name(start) or f"{start:#018x}", file, path)
+        for start, (_, file, _, _) in atlas.positions(starts).items()
+    }
 
 
 def fill(profile: CallProfile, atlases: Atlases, taken: Taken, width: int, style: Style) -> None:
@@ -55,7 +55,7 @@ def fill(profile: CallProfile, atlases: Atlases, taken: Taken, width: int, style
         atlas = atlas.refined(entries, by_instruction=style.instructions)
         rows = costs_by_position(atlas, counts[module], width)
         positions = atlas.positions(address - bias for address in ends[module])
-        functions = _Functions(atlas, {position[0] for position in (*rows, *positions.values())})
+        functions = _functions(atlas, {position[0] for position in (*rows, *positions.values())})
         stubs = set(filter(is_stub, functions))  # Their costs are with the arcs.
         for (start, file, line, address), row in rows.items():
             if start not in stubs:

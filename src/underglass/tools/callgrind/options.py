@@ -5,8 +5,6 @@ from underglass.reports.core_options import CoreOptions
 from underglass.reports.file_names import FileNames
 from underglass.reports.options import YES_OR_NO, option, pick, repeated, switch
 
-_LEAVE_OUT = "leave it out"
-
 
 def _functions(help: str) -> tuple[str, ...]:
     return repeated(lambda pattern: [pattern], "PATTERN", help)
@@ -41,7 +39,7 @@ class Settings(SimulationOptions):
         "--collect-jumps": "for the counts of branches, use --branch-sim=yes",
         "--collect-systime": "for the time in system calls, use `underglass trace -S -c`",
         "--dump-every-bb": "use --dump-before or --dump-after",
-        **dict.fromkeys(["--collect-bus", "--separate-callers", "--fn-skip"], _LEAVE_OUT),
+        **dict.fromkeys(["--collect-bus", "--separate-callers", "--fn-skip"], "leave it out"),
         **dict.fromkeys(["--simulate-wb", "--simulate-hwpref", "--cacheuse"], "use --cache-sim=yes alone"),
     }
 

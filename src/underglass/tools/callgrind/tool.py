@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from underglass.analysis.caches.tool import SimulatingTool
 from underglass.reports.wildcards import matches
@@ -13,7 +13,7 @@ from underglass.tools.callgrind.layouts import Calls, Choices
 from underglass.tools.callgrind.options import Settings
 
 if TYPE_CHECKING:
-    from underglass import GuestBlock, GuestProcess, GuestThread, Tool
+    from underglass import GuestBlock, GuestModule, GuestProcess, GuestThread, Tool
     from underglass.analysis.caches.atlas import Atlas, Atlases
     from underglass.tools.callgrind.dumps import Dumps
     from underglass.tools.callgrind.probes import CallInstrumenter
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class _State:
     """Of one process. `modules` are all that it has had, since arcs may lead to one that is gone."""
 
-    def __init__(self, modules: list[Any]) -> None:
+    def __init__(self, modules: list[GuestModule]) -> None:
         self.modules = list(modules)
         self.atlases: Atlases | None = None
         self.dumps: Dumps | None = None
@@ -66,7 +66,7 @@ class Callgrind(SimulatingTool):
         process.write(process.symbol("ug_choices"), bytes(choices))
         process.state = _State(parent.state.modules if parent else [])
 
-    def on_module(self, process: GuestProcess, module: Any) -> None:
+    def on_module(self, process: GuestProcess, module: GuestModule) -> None:
         process.state.modules.append(module)
 
     def _atlases(self, process: GuestProcess) -> Atlases:
@@ -106,15 +106,11 @@ class Callgrind(SimulatingTool):
         if atlas.functions.around(start)[0] != start and not atlas.functions.is_stub(start):
             return layouts.TRAIT_KNOWN
         names = atlas.readable_names(start) if any(self._patterns.values()) else []
-        return (
-            layouts.TRAIT_KNOWN
-            + layouts.TRAIT_STARTS_FUNCTION
-            + sum(
-                trait
-                for trait, patterns in self._patterns.items()
-                if any(matches(pattern, name) for pattern in patterns for name in names)
-            )
-        )
+        traits = layouts.TRAIT_KNOWN | layouts.TRAIT_STARTS_FUNCTION
+        for trait, patterns in self._patterns.items():
+            if any(matches(pattern, name) for pattern in patterns for name in names):
+                traits |= trait
+        return traits
 
     def finish(self, process: GuestProcess) -> None:
         if self.has_ended(process):

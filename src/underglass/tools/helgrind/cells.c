@@ -1,16 +1,10 @@
-/* The history of memory. Cells change only by compare-and-swap, and a thread looks for conflicts after it has
- * stored its own. So of two accesses at the same moment, at least one sees the other.
- *
- * A cell of slot 0 is a marker. Its bytes are atomic, and in place of a context it has a bit for each byte at
- * which a sync may live, and above those a bit for each that is not checked. */
+/* Plain accesses: each is recorded in the cells, and checked against those that are there. */
 #include <asm/unistd.h>
 #include <linux/mman.h>
 
 #include "accesses.h"
-#include "helgrind.h"
+#include "cells.h"
 
-#define MARKER (1ull << UG_CLOCK_SHIFT | UG_WRITTEN)
-#define UNCHECKED_SHIFT 8
 #define LARGE_RANGE (256 << 10) /* from here on, forgetting gives pages back */
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
@@ -20,172 +14,6 @@ struct access {
     uint32_t size, does, context;
     struct ug_shortcut *shortcut;
 };
-
-static inline uint64_t *cell_at(uint64_t address, unsigned plane)
-{
-    return (uint64_t *)(UG_FIRST_PLANE + plane * UG_PLANE_STRIDE + (address & UG_FOLD & -8));
-}
-
-static inline uint8_t *depth_at(uint64_t address)
-{
-    return (uint8_t *)(UG_DEPTHS + (address & UG_FOLD) / UG_PAGE_SIZE);
-}
-
-static inline unsigned depth_of(uint64_t address)
-{
-    return __atomic_load_n(depth_at(address), __ATOMIC_RELAXED);
-}
-
-static inline uint64_t load(uint64_t address, unsigned plane)
-{
-    return __atomic_load_n(cell_at(address, plane), __ATOMIC_RELAXED);
-}
-
-static inline bool swap(uint64_t address, unsigned plane, uint64_t old, uint64_t new)
-{
-    for (unsigned depth; ug_unlikely((depth = depth_of(address)) <= plane);)
-        __sync_bool_compare_and_swap(depth_at(address), depth, plane + 1);
-    return __sync_bool_compare_and_swap(cell_at(address, plane), old, new);
-}
-
-static inline bool is_marker(uint64_t cell)
-{
-    return cell >> UG_CLOCK_SHIFT == 1;
-}
-
-/* Those of a range that lie in its first word. */
-static inline uint64_t bytes_of(uint64_t address, uint64_t size)
-{
-    return ((1ull << (size < 8 ? size : 8)) - 1) << address % 8 << UG_BYTES_SHIFT & BYTES;
-}
-
-/* Markers */
-
-/* Gives whether any of the bits is new. */
-static bool mark(uint64_t address, uint64_t bits)
-{
-    for (;;) {
-        unsigned target = UG_PLANES - 1;
-        uint64_t old = 0;
-        for (unsigned plane = UG_PLANES; plane--;) {
-            uint64_t cell = plane < depth_of(address) ? load(address, plane) : 0;
-            if (is_marker(cell) || plane == target || (!cell && !is_marker(old)))
-                target = plane, old = cell;
-        }
-        uint64_t new = (is_marker(old) ? old : MARKER) | bits;
-        if (new == old || swap(address, target, old, new))
-            return new != old;
-    }
-}
-
-void mark_sync(uint64_t address)
-{
-    mark(address, 1 << address % 8);
-}
-
-static void remove_syncs(uint64_t address, uint64_t places)
-{
-    for (places &= 0xff; places; places &= places - 1)
-        remove_sync((address & -8) + __builtin_ctzll(places));
-}
-
-/* Takes some bytes out of a cell, and gives it as it was. */
-static uint64_t strip(uint64_t address, unsigned plane, uint64_t bytes, bool markers_too)
-{
-    for (;;) {
-        uint64_t cell = load(address, plane), bits = bytes, rest = BYTES;
-        if (is_marker(cell)) {
-            bits = markers_too ? bytes | (bytes >> UG_BYTES_SHIFT) * (1 | 1 << UNCHECKED_SHIFT) : 0;
-            rest |= CONTEXTS - 1;
-        }
-        if (!(cell & bits))
-            return 0;
-        if (swap(address, plane, cell, cell & rest & ~bits ? cell & ~bits : 0))
-            return cell;
-    }
-}
-
-/* Atomics */
-
-/* That store was a release. What its thread knew then is at most what it knows now. */
-static void release_late(struct thread *self, uint64_t address, uint64_t cell)
-{
-    uint32_t clock[UG_SLOTS] = {0};
-    bool is_known = is_ordered(self, cell);
-    for (uint32_t slot = 1; slot < slot_count; slot++) {
-        uint32_t theirs = threads[slot_of(cell)]->clock[slot];
-        clock[slot] = is_known && self->clock[slot] < theirs ? self->clock[slot] : theirs;
-    }
-    clock[slot_of(cell)] = clock_of(cell);
-    struct sync *sync = open_sync(address, true);
-    add_to_sync(sync, clock);
-    close_sync(sync);
-}
-
-/* The thread may have passed its check and not yet loaded. */
-static void acquire_late(struct thread *other, uint64_t address)
-{
-    other->owed[address / 4 % (sizeof other->owed / sizeof *other->owed)] = address;
-    __atomic_fetch_add(&other->owed_count, 1, __ATOMIC_RELEASE);
-}
-
-static void make_atomic(struct thread *self, uint64_t address, uint64_t bytes)
-{
-    /* Stores go to the sync before the marker shows, or a third thread might acquire too little. */
-    for (unsigned plane = 0; plane < depth_of(address); plane++) {
-        uint64_t cell = load(address, plane);
-        if (cell & bytes && cell & UG_WRITTEN && !is_marker(cell))
-            release_late(self, address, cell);
-    }
-    mark(address, bytes);
-    for (unsigned plane = 0; plane < depth_of(address); plane++) {
-        uint64_t cell = strip(address, plane, bytes, false);
-        if (cell & UG_WRITTEN)
-            release_late(self, address, cell);
-        if (cell && !is_ordered(self, cell))
-            acquire_late(threads[slot_of(cell)], address);
-    }
-}
-
-static void synchronise(struct ug_guest *guest, struct thread *self, uint64_t address, bool reads,
-                        bool writes)
-{
-    if (reads) {
-        acquire(self, address);
-        self->deferred = address;
-    }
-    if (writes)
-        release(guest, self, address);
-}
-
-UG_HELPER(locked)
-{
-    const struct ug_touch *touch = ug_site_data(site);
-    struct thread *self = thread_of(guest);
-    if (self) {
-        make_atomic(self, input, bytes_of(input, touch->size));
-        synchronise(guest, self, input, true, true);
-    }
-}
-
-/* A store may later prove to be a release, so what follows it must be of another epoch. */
-UG_HELPER(published)
-{
-    struct thread *self = thread_of(guest);
-    if (self)
-        tick(guest, self);
-}
-
-/* In a threading library that is built from atomics, where any move may be one. */
-UG_HELPER(ordering)
-{
-    const struct ug_touch *touch = ug_site_data(site);
-    struct thread *self = thread_of(guest);
-    if (self)
-        synchronise(guest, self, input, touch->does != (UG_WRITES | UG_MOVES), touch->does & UG_WRITES);
-}
-
-/* Plain accesses */
 
 /* Gives whether the access is done with. */
 __attribute__((noinline)) static bool meet_marker(struct access *access, uint64_t address, uint64_t bytes,
@@ -318,11 +146,6 @@ ALWAYS_INLINE void touch_word(struct access *access, uint64_t address, uint64_t 
         note_shortcut(access, depth_of(address), cells, dropped, target, new);
 }
 
-static inline uint64_t next_word(uint64_t address)
-{
-    return (address | 7) + 1;
-}
-
 ALWAYS_INLINE void touch_words(struct ug_guest *guest, uint64_t address, uint64_t size, uint32_t does,
                                struct ug_shortcut *shortcut)
 {
@@ -367,12 +190,6 @@ UG_HELPER(touch_repeated)
 }
 
 /* Forgetting */
-
-void set_unchecked(uint64_t address, uint64_t size)
-{
-    for (uint64_t end = address + size; address < end; address = next_word(address))
-        mark(address, bytes_of(address, end - address) >> UG_BYTES_SHIFT << UNCHECKED_SHIFT);
-}
 
 static void forget_in_page(struct access *access, uint64_t start, uint64_t end, unsigned plane)
 {

@@ -26,7 +26,7 @@ _WRITABLE = 2  # PF_W
 _CHANGES_FRAME = ("call", "indirect call", "return")
 _PLANES_IN_LINE = {False: 3, True: 2}  # by whether it writes
 _PAGE_BITS = 12
-_SCATTERS = 0x61C8_8647
+_SCATTERS = 0x61C8_8647  # a multiplier that sets the tags of different loops far apart
 _SCALARS = (1, 2, 4, 8)
 
 

@@ -53,6 +53,6 @@ uint32_t stack_of_context(uint32_t id)
     uint64_t frames[UG_MOST_FRAMES];
     uint32_t depth = context->callers ? ug_stored_stack(context->callers)->count : 0;
     memcpy(frames, ug_stored_frames(context->callers), depth * sizeof *frames);
-    frames[0] = context->pc | 1ull << 63; /* not a return address */
+    frames[0] = context->pc | UG_FRAME_EXACT;
     return ug_intern_stack(frames, depth ? depth : 1);
 }

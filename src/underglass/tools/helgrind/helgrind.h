@@ -158,6 +158,8 @@ static inline bool is_ordered(const struct thread *self, uint64_t cell)
 void touch_range(struct ug_guest *guest, uint64_t address, uint64_t size, uint32_t does);
 /* Drops the history and the syncs there. With a Guest, it is checked first, as a write by a function. */
 void forget_range(struct ug_guest *guest, uint64_t address, uint64_t size);
+
+/* atomics.c */
 void set_unchecked(uint64_t address, uint64_t size);
 /* A sync lives here, until the memory is written or forgotten. */
 void mark_sync(uint64_t address);
@@ -174,7 +176,7 @@ bool has_failed(struct ug_guest *guest, const struct ug_wrapped_call *call);
 void drop_held(struct thread *self, uint64_t address);
 void report_held(struct ug_guest *guest, struct thread *self);
 
-/* order.c */
+/* lock_order.c */
 extern uint32_t graph_lock;
 uint64_t serial_of(struct sync *sync);
 void remove_node(struct node *node);

@@ -36,7 +36,7 @@ AT_ENTRY = 4  # it stands for a whole function of the C library
     UNLOCK_FOREIGN,  # values: the owner's number, where it took the lock
     DESTROY_HELD,
     EXIT_HOLDING,  # size: how many
-    CALL_FAILED,  # size: the error; values: the function
+    CALL_FAILED,  # size: the error
     WAIT_UNLOCKED,
     LOCK_ORDER,  # values: the lock that is held, where it was taken, some Steps, their count
     DEADLOCK,  # values: 0, 0, some Steps, their count

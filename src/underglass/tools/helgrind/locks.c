@@ -21,7 +21,7 @@ bool has_failed(struct ug_guest *guest, const struct ug_wrapped_call *call)
         return false;
     if (!(call->tag & UG_LOCK_MAY_FAIL && (error == EBUSY || error == ETIMEDOUT))) {
         uint64_t frames[UG_MOST_FRAMES], count = ug_stack(guest, frames, UG_MOST_FRAMES);
-        frames[0] = call->function | 1ull << 63; /* It may have jumped to another. */
+        frames[0] = call->function | UG_FRAME_EXACT; /* It may have jumped to another. */
         ug_report(guest, &(struct ug_error){.kind = UG_CALL_FAILED,
                                             .size = error,
                                             .stack = ug_intern_stack(frames, count ? count : 1)});

@@ -35,6 +35,7 @@ def role_at(file: Any, link_address: int) -> int:
         return next((role for role, starts in _MODULES.items() if file.name.startswith(starts)), PROGRAM)
     index = bisect_right(_starts(file), link_address)
     names = [each.name for each in file.functions[_starts(file)[index - 1]]] if index else []
-    return next(
-        (role for role, it in _FUNCTIONS.items() if any(name.startswith(it) for name in names)), PROGRAM
-    )
+    for role, starts in _FUNCTIONS.items():
+        if any(name.startswith(starts) for name in names):
+            return role
+    return PROGRAM

@@ -3,7 +3,6 @@
 
 #define ROOMY_SLOTS 64 /* up to so many, a new slot is better than one whose end the creator has not seen */
 #define LAST_CLOCK (CLOCK_END - 1024)
-#define RED_ZONE 128
 #define LARGEST_TLS (64 << 20)
 
 /* Which thread had a slot from some value of its clock on. The latest is first. */
@@ -183,7 +182,7 @@ void end_thread(struct ug_guest *guest, struct ug_guest *ended)
         return;
     if (guest == ended) {
         report_held(guest, self);
-        uint64_t top = ug_shared_local(guest)->stack_top, low = self->lowest_sp - RED_ZONE;
+        uint64_t top = ug_shared_local(guest)->stack_top, low = self->lowest_sp - UG_RED_ZONE_SIZE;
         forget_range(NULL, low, (guest->fs_base - top < LARGEST_TLS ? guest->fs_base : top) - low);
         struct sync *sync = open_sync(guest->fs_base | NOT_MEMORY, true);
         add_to_sync(sync, self->clock);

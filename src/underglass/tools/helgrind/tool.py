@@ -72,7 +72,8 @@ class Helgrind(Tool):
 
     def on_module(self, process: "GuestProcess", module: "GuestModule") -> None:
         self._heap.on_module(process, module)
-        if module.file.symbol("__init_tp") if module.file.is_static_program else module.name in _MUSL:
+        is_musl = module.file.symbol("__init_tp") if module.file.is_static_program else module.name in _MUSL
+        if is_musl:
             process.write(
                 process.symbol("ug_helgrind_settings") + HelgrindSettings.offset("mutex_kind"), bytes(4)
             )

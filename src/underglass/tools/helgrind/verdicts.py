@@ -31,8 +31,7 @@ def verdict(process: GuestProcess, stacks: Stacks, race: Race) -> int:
         return layouts.IS_INTERNAL
     if _is_cxx_library_state(process, race.address, [stacks.named(side.stack) for side in sides]):
         return layouts.IS_INTERNAL
-    scalars = [side for side in sides if side.size <= 8 and not side.does & layouts.AT_ENTRY]
-    if len(scalars) < len(sides):
+    if any(side.size > 8 or side.does & layouts.AT_ENTRY for side in sides):
         return layouts.IS_RACE
     if any(
         _is_atomic_code(process, stacks.named(side.stack), bool(side.does & layouts.WRITES)) for side in sides

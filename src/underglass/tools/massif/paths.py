@@ -1,7 +1,7 @@
 """Turns stacks into trees of call paths. Only the frames that will be shown get names."""
 
 from collections import defaultdict
-from functools import lru_cache
+from functools import cache
 
 from underglass import GuestProcess
 from underglass.analysis.errors.stacks import Stacks
@@ -13,7 +13,7 @@ from underglass.tools.massif.options import Settings
 
 Entry = tuple[int, int, list[int]]  # bytes, a stack's id, and its addresses outside the allocator
 
-_OPERATORS = ("_Znwm", "_Znam")
+_OPERATORS = ("_Znwm", "_Znam")  # new and new[]
 _ROOTS = {
     False: "(heap allocation functions) malloc/new/new[], --alloc-fns, etc.",
     True: "(page allocation syscalls) mmap/mremap/brk, --alloc-fns, etc.",
@@ -24,8 +24,8 @@ class CallPaths:
     def __init__(self, process: GuestProcess, stacks: Stacks, settings: Settings) -> None:
         self._stacks, self._settings = stacks, settings
         self._shows_below_main = process.report.log.options.show_below_main
-        self._addresses = lru_cache(maxsize=None)(self._outside_allocator)
-        self._allocators: dict[object, bool] = {}
+        self._addresses = cache(self._outside_allocator)
+        self._allocators: dict[int, bool] = {}
 
     def is_ignored(self, stack: int) -> bool:
         addresses = self._outside_allocator(stack)
@@ -48,9 +48,10 @@ class CallPaths:
     def _is_allocator(self, stack: int, address: int) -> bool:
         if address not in self._allocators:
             patterns = self._settings.alloc_fn
-            self._allocators[address] = self._stacks.symbol_at(stack, address).startswith(_OPERATORS) or bool(
-                patterns and _is_named(self._stacks.frames_at(stack, address)[-1], patterns)
-            )
+            found = self._stacks.symbol_at(stack, address).startswith(_OPERATORS)
+            if patterns and not found:
+                found = _is_named(self._stacks.frames_at(stack, address)[-1], patterns)
+            self._allocators[address] = found
         return self._allocators[address]
 
     def _top_frames(self, stack: int, address: int) -> Stack:
@@ -63,7 +64,8 @@ class CallPaths:
         """The nodes for the entries' addresses at `index`, below `depth` frames."""
         groups: dict[int, list[Entry]] = defaultdict(list)
         for entry in entries:
-            groups[entry[2][index] if index < len(entry[2]) else 0].append(entry)
+            _, _, addresses = entry
+            groups[addresses[index] if index < len(addresses) else 0].append(entry)  # 0 past its end
         if depth >= self._settings.depth or (index and list(groups) == [0]):
             return ()
         sizes = sorted(((sum(it[0] for it in group), at) for at, group in groups.items()), reverse=True)

@@ -28,10 +28,10 @@ def report(
         )
         return
     paths = CallPaths(process, stacks, settings)
-    snapshots = [
-        Snapshot(*figures, None if shares is None else paths.tree(shares, sum(figures[1:])), is_peak)
-        for figures, shares, is_peak in ((it[:4], it.shares, it.is_peak) for it in moments)
-    ]
+    snapshots = []
+    for time, heap, extra, in_stacks, shares, is_peak in moments:
+        tree = None if shares is None else paths.tree(shares, heap + extra + in_stacks)
+        snapshots.append(Snapshot(time, heap, extra, in_stacks, tree, is_peak))
     profile = HeapProfile(" ".join(process.command), settings.time_unit, snapshots)
     path = log.names.expand(settings.massif_out_file)
     try:

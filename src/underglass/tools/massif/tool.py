@@ -31,7 +31,8 @@ class Massif(Tool):
     def __init__(self, settings: Settings, friendly: bool = False) -> None:
         self._settings, self._friendly = settings, friendly
         self._has_blocks = settings.heap and not settings.pages_as_heap
-        settings.keep_stacktraces *= self._has_blocks
+        if not self._has_blocks:
+            settings.keep_stacktraces = 0
         self._heap = Heap(
             settings, depth=settings.depth + _SPARE_FRAMES + _WRAPPER_FRAMES * bool(settings.alloc_fn)
         )

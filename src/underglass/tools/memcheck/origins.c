@@ -7,7 +7,6 @@
 #define CHUNK (1ull << 24) /* bytes of the program's, and of their origins */
 #define DIRECTORY ((uint32_t *)UG_ORIGIN_ZONE)
 #define DIRECTORY_SIZE ((1ull << 47) / CHUNK * sizeof *DIRECTORY)
-#define EXACT_FRAME (1ull << 63)
 
 static uint32_t chunks; /* the directory has their numbers, and takes the room of the first few */
 
@@ -47,7 +46,7 @@ void set_origin(uint64_t address, uint64_t size, uint32_t origin)
 
 uint32_t frame_origin(struct ug_guest *guest)
 {
-    uint64_t frame = guest->pc | EXACT_FRAME;
+    uint64_t frame = guest->pc | UG_FRAME_EXACT;
     return tracks_origins() ? ug_intern_stack(&frame, 1) << UG_ORIGIN_SHIFT | UG_ORIGIN_STACK : 0;
 }
 

@@ -1,4 +1,4 @@
-/* Semaphores, barriers and once: they order threads, and nobody holds them. */
+/* Barriers, semaphores and once: they order threads, and nobody holds them. */
 #include "helgrind.h"
 
 #define ONCE_DONE 2 /* in glibc and in musl */
