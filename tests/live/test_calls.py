@@ -116,8 +116,9 @@ def test_calls_disturb_neither_the_heap_nor_the_floats_of_a_busy_thread(build, s
 
 def test_a_sleep_goes_on_after_a_call_that_sleeps(build, start, until):
     program = build("""
-        KEPT void nap(void) { usleep(1); }
-        int main(void) { READY; return usleep(700000); }""")
+        volatile int over;
+        KEPT void nap(void) { usleep(1); over = 1; }
+        int main(void) { READY; while (!over) if (usleep(700000)) return 1; }""")
     sleeper = start(program)
     until(lambda: "S" in open(f"/proc/{sleeper.pid}/stat").read().split()[2])  # noqa: SIM115
     with ug.attach(sleeper.pid) as process:
