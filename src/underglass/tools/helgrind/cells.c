@@ -12,7 +12,8 @@ struct access {
     struct ug_guest *guest;
     struct thread *self;
     uint32_t size, does, context;
-    struct ug_shortcut *shortcut;
+    struct ug_shortcut *shortcut; /* where to note what it does, or NULL */
+    uint64_t key;                 /* its part of that one's tag */
 };
 
 /* Gives whether the access is done with. */
@@ -42,11 +43,15 @@ ALWAYS_INLINE uint32_t context_of(struct access *access, const uint64_t *cells, 
     struct ug_watch *watch = watch_of(guest);
     if (ug_unlikely(!watch->callers))
         watch->callers = access->does & UG_AT_ENTRY ? ug_entry_stack_id(guest) : ug_stack_id(guest);
-    struct context context = {
+    struct context wanted = {
         .pc = guest->pc, .callers = watch->callers, .size = access->size, .does = access->does};
+    uint32_t recent = *recent_context(access->self, &wanted);
+    if (ug_likely(!is_eraser && is_same_context(&contexts[recent], &wanted)))
+        return access->context = recent;
+    struct context refined = wanted; /* so that the other can stay in registers */
     if (is_eraser)
-        refine(access->self, &context, cells, bytes);
-    return access->context = intern_context(guest, access->self, context);
+        refine(access->self, &refined, cells, bytes);
+    return access->context = intern_context(guest, access->self, &refined);
 }
 
 /* With all planes in use: a cell of the same moment takes the bytes, or else the least useful one goes. */
@@ -83,15 +88,17 @@ __attribute__((noinline)) static void resolve(struct access *access, uint64_t ad
     }
 }
 
-/* A probe takes it without compare-and-swap, so it may overlook an access made in the same instant. */
+/* A probe takes a shortcut without compare-and-swap, and may overlook an access made in the same instant. */
 static void note_shortcut(const struct access *access, unsigned depth, const uint64_t *cells,
                           unsigned dropped, unsigned target, uint64_t new)
 {
     const struct ug_watch *watch = watch_of(access->guest);
     struct ug_shortcut *shortcut = access->shortcut;
-    shortcut->tag = watch->own + watch->callers + watch->loop;
-    shortcut->depth = depth;
-    for (unsigned plane = 0; plane < UG_SHORTCUT_PLANES; plane++) {
+    shortcut->tag = watch->own + watch->callers + access->key;
+    shortcut->target = target;
+    shortcut->dropped = dropped;
+    shortcut->depth = depth <= UG_SHORTCUT_PLANES ? depth : UINT64_MAX;
+    for (unsigned plane = 0; plane < UG_PLANES; plane++) {
         shortcut->before[plane] = cells[plane];
         shortcut->after[plane] = plane == target ? new : dropped >> plane & 1 ? 0 : cells[plane];
         if (is_marker(cells[plane]) || conflicts(access->self, cells[plane], new, new & BYTES))
@@ -142,14 +149,14 @@ ALWAYS_INLINE void touch_word(struct access *access, uint64_t address, uint64_t 
             access->shortcut = NULL;
         }
     }
-    if (access->shortcut && depth_of(address) <= UG_SHORTCUT_PLANES)
+    if (access->shortcut)
         note_shortcut(access, depth_of(address), cells, dropped, target, new);
 }
 
 ALWAYS_INLINE void touch_words(struct ug_guest *guest, uint64_t address, uint64_t size, uint32_t does,
-                               struct ug_shortcut *shortcut)
+                               struct ug_shortcut *shortcut, uint64_t key)
 {
-    struct access access = {guest, thread_of(guest), size, does, 0, shortcut};
+    struct access access = {guest, thread_of(guest), size, does, 0, shortcut, key};
     for (uint64_t end = address + size; access.self && address < end; address = next_word(address))
         touch_word(&access, address, bytes_of(address, end - address));
 }
@@ -160,16 +167,71 @@ void touch_range(struct ug_guest *guest, uint64_t address, uint64_t size, uint32
     while (size >> 24 && !ug_peek_word(&(uint64_t){0}, (address + size - 1) & -8))
         size /= 2;
     if (size <= UG_FOLD)
-        touch_words(guest, address, size, does, NULL);
+        touch_words(guest, address, size, does, NULL, 0);
 }
 
+static inline bool has_cells(uint64_t address, const uint64_t *cells)
+{
+    uint64_t difference = 0;
+    unsigned depth = depth_of(address);
+#pragma GCC unroll 4
+    for (unsigned plane = 0; plane < UG_PLANES; plane++)
+        difference |= (plane < depth ? load(address, plane) : 0) ^ cells[plane];
+    return !difference;
+}
+
+/* Another thread has changed the word's cells just as this one stored `new`. */
+__attribute__((noinline)) static void check_again(struct ug_guest *guest, const struct ug_touch *touch,
+                                                  uint64_t address, uint64_t new)
+{
+    struct access access = {guest, thread_of(guest), touch->size, touch->does, 0, NULL, 0};
+    uint64_t bytes = bytes_of(address, touch->size);
+    for (unsigned plane = 0; access.self && plane < depth_of(address); plane++) {
+        uint64_t cell = load(address, plane);
+        if (conflicts(access.self, cell, new, bytes))
+            resolve(&access, address, bytes, new, cell);
+    }
+}
+
+static inline bool take_shortcut(struct ug_guest *guest, const struct ug_touch *touch, uint64_t address,
+                                 const struct ug_shortcut *shortcut)
+{
+    const uint64_t *before = shortcut->before, *after = shortcut->after;
+    if (!has_cells(address, before) ||
+        !swap(address, shortcut->target, before[shortcut->target], after[shortcut->target]))
+        return false;
+    for (uint32_t dropped = shortcut->dropped; dropped; dropped &= dropped - 1)
+        swap(address, __builtin_ctz(dropped), before[__builtin_ctz(dropped)], 0);
+    if (ug_unlikely(!has_cells(address, after)))
+        check_again(guest, touch, address, after[shortcut->target]);
+    return true;
+}
+
+__attribute__((noinline)) static void touch_fully(struct ug_guest *guest, const struct ug_touch *touch,
+                                                  uint64_t address, struct ug_shortcut *shortcut,
+                                                  uint64_t key)
+{
+    touch_words(guest, address, touch->size, touch->does, shortcut, key);
+}
+
+/* The sites of a tight loop have shortcuts that their probes take. All others share some that are taken here.
+ */
 UG_HELPER(touch)
 {
     const struct ug_touch *touch = ug_site_data(site);
-    bool has_shortcut = touch->shortcut && input % 8 + touch->size <= 8;
-    struct ug_shortcut *shortcuts = watch_of(guest)->shortcuts;
-    touch_words(guest, input, touch->size, touch->does,
-                has_shortcut ? &shortcuts[8 * (touch->shortcut - 1) + input % 8] : NULL);
+    struct ug_watch *watch = watch_of(guest);
+    if (input % 8 + touch->size > 8)
+        return touch_fully(guest, touch, input, NULL, 0);
+    if (touch->shortcut && depth_of(input) <= UG_SHORTCUT_PLANES)
+        return touch_fully(guest, touch, input, &watch->shortcuts[8 * (touch->shortcut - 1) + input % 8],
+                           watch->loop);
+    struct thread *self = thread_of(guest);
+    if (!self)
+        return;
+    uint64_t key = ((uint64_t)site * 8 + input % 8) * 0x9e3779b97f4a7c15;
+    struct ug_shortcut *shortcut = &self->shortcuts[key >> (64 - SHORTCUT_BITS)];
+    if (shortcut->tag != watch->own + watch->callers + key || !take_shortcut(guest, touch, input, shortcut))
+        touch_fully(guest, touch, input, shortcut, key);
 }
 
 UG_HELPER(touch_lanes)
@@ -215,8 +277,8 @@ static void forget_in_page(struct access *access, uint64_t start, uint64_t end, 
 void forget_range(struct ug_guest *guest, uint64_t start, uint64_t size)
 {
     bool is_checked = guest && watch_of(guest)->is_on && ug_helgrind_settings.algorithm != UG_ERASER;
-    struct access access = {guest, is_checked ? thread_of(guest) : NULL, size, UG_WRITES | UG_AT_ENTRY, 0,
-                            NULL};
+    struct access access = {
+        guest, is_checked ? thread_of(guest) : NULL, size, UG_WRITES | UG_AT_ENTRY, 0, NULL, 0};
     uint64_t end = start + (size < UG_FOLD ? size : UG_FOLD);
     unsigned deepest = 0;
     for (uint64_t address = start, next; address < end; address = next) {

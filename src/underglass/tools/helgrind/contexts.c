@@ -8,42 +8,35 @@ struct context *contexts;
 uint32_t contexts_lock;
 static uint32_t buckets[1 << BUCKET_BITS], count = 1; /* 0 is none, and 1 an unknown place */
 
-static inline bool is_same(const struct context *one, const struct context *other)
-{
-    return one->pc == other->pc && one->callers == other->callers && one->size == other->size &&
-           one->candidates == other->candidates && one->does == other->does && one->state == other->state;
-}
-
 static uint32_t find(uint32_t id, const struct context *wanted)
 {
-    while (id && !is_same(&contexts[id], wanted))
+    while (id && !is_same_context(&contexts[id], wanted))
         id = contexts[id].next;
     return id;
 }
 
-uint32_t intern_context(struct ug_guest *guest, struct thread *self, struct context wanted)
+uint32_t intern_context(struct ug_guest *guest, struct thread *self, struct context *wanted)
 {
-    uint64_t hash = ug_mix(wanted.callers + ((uint64_t)wanted.candidates << 20), wanted.pc * 2 + wanted.does);
-    hash = ug_mix(hash, wanted.size);
-    uint32_t *recent = &self->recent_contexts[hash >> 54], *bucket = &buckets[hash >> (64 - BUCKET_BITS)];
-    if (is_same(&contexts[*recent], &wanted))
+    uint32_t *recent = recent_context(self, wanted);
+    if (is_same_context(&contexts[*recent], wanted))
         return *recent;
-    uint32_t id = find(__atomic_load_n(bucket, __ATOMIC_ACQUIRE), &wanted);
+    uint32_t *bucket = &buckets[hash_context(wanted) >> (64 - BUCKET_BITS)];
+    uint32_t id = find(__atomic_load_n(bucket, __ATOMIC_ACQUIRE), wanted);
     if (id)
         return *recent = id;
     ug_lock(&contexts_lock);
-    if (!(id = find(*bucket, &wanted)) && count < CONTEXTS - 1 - (wanted.callers ? KEPT_BACK : 0)) {
-        wanted.next = *bucket;
-        contexts[id = ++count] = wanted;
+    if (!(id = find(*bucket, wanted)) && count < CONTEXTS - 1 - (wanted->callers ? KEPT_BACK : 0)) {
+        wanted->next = *bucket;
+        contexts[id = ++count] = *wanted;
         __atomic_store_n(bucket, id, __ATOMIC_RELEASE);
     }
     ug_unlock(&contexts_lock);
-    if (id || !wanted.callers)
+    if (id || !wanted->callers)
         return *recent = id ? id : 1;
     static bool has_told;
     if (!__atomic_exchange_n(&has_told, true, __ATOMIC_RELAXED))
         ug_message(guest, UG_TELL_LIMIT, UG_LIMIT_CONTEXTS, 0);
-    wanted.callers = 0;
+    wanted->callers = 0;
     return intern_context(guest, self, wanted);
 }
 

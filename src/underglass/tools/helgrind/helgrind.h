@@ -11,6 +11,7 @@
 #define CLOCK_END (1u << (UG_SLOT_SHIFT - UG_CLOCK_SHIFT))
 #define BYTES (0xffull << UG_BYTES_SHIFT)
 #define CONTEXTS UG_WRITTEN
+#define SHORTCUT_BITS 8
 #define EPOCHS_KEPT 4096
 #define NOT_MEMORY (1ull << 63) /* marks the key of a sync that outlives what is at its address */
 
@@ -46,6 +47,7 @@ struct thread {
     /* The rest belongs to the slot. */
     struct tenure *tenures;
     uint32_t recent_contexts[1024];
+    struct ug_shortcut shortcuts[1 << SHORTCUT_BITS];
     uint64_t known_orders[64][2];
     struct epoch {
         uint32_t clock, held;
@@ -135,8 +137,27 @@ struct context {
 
 extern struct context *contexts;
 extern uint32_t contexts_lock;
-uint32_t intern_context(struct ug_guest *guest, struct thread *self, struct context wanted);
+uint32_t intern_context(struct ug_guest *guest, struct thread *self, struct context *wanted);
 uint32_t stack_of_context(uint32_t id);
+
+/* Field by field, with no branch. To compare whole words would wait for the narrow stores that made them. */
+static inline bool is_same_context(const struct context *one, const struct context *other)
+{
+    return !((one->pc ^ other->pc) | (one->callers ^ other->callers) | (one->size ^ other->size) |
+             (one->candidates ^ other->candidates) | (one->does ^ other->does) | (one->state ^ other->state));
+}
+
+static inline uint64_t hash_context(const struct context *context)
+{
+    return ug_mix(context->callers + ((uint64_t)(context->candidates + context->size) << 20),
+                  context->pc * 2 + context->does);
+}
+
+/* Where the thread may have its number. */
+static inline uint32_t *recent_context(struct thread *self, const struct context *context)
+{
+    return &self->recent_contexts[hash_context(context) >> 54];
+}
 
 /* cells.c */
 

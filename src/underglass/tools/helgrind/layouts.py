@@ -66,12 +66,14 @@ class HelgrindSettings(SharedStruct):
 
 
 class Shortcut(SharedStruct):
-    """What an access in a tight loop last did to a word's cells. The probe does the same to equal ones."""
+    """What an access last did to a word's cells. The next from its site does the same to equal ones."""
 
-    tag: u64  # the sum of the Watch's `own`, `callers` and `loop`
-    depth: u64
-    before: Annotated[list[int], c_uint64 * SHORTCUT_PLANES]
-    after: Annotated[list[int], c_uint64 * SHORTCUT_PLANES]
+    tag: u64  # the sum of the Watch's `own`, `callers` and `loop`, or of a hash of the site for the last
+    depth: u64  # of the page, if a probe can handle that
+    target: u32  # the plane that gets the new cell
+    dropped: u32  # a bit for each that is cleared
+    before: Annotated[list[int], c_uint64 * PLANES]
+    after: Annotated[list[int], c_uint64 * PLANES]
 
 
 class Watch(SharedStruct):
