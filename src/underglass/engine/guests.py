@@ -12,14 +12,13 @@ from underglass.linux import proc
 from underglass.reports.report import Report
 from underglass.runtime.image import Image
 from underglass.symbols.module import Module, ModuleFile
-from underglass.x86.codegen.registers import GENERAL_NAMES, R8, R9, RCX, RDI, RDX, RSI, RSP
+from underglass.x86.codegen.registers import ARGUMENTS, GENERAL_NAMES, RDX, RSP
 from underglass.x86.translate.layouts import LOCAL_STORAGE, SHADOW_REGISTERS, Guest
 
 if TYPE_CHECKING:
     from underglass.reports.findings import Stack
     from underglass.symbols.symbolizer import Symbolizer
 
-_ARGUMENTS = (RDI, RSI, RDX, RCX, R8, R9)
 _EXACT = 1 << 63  # marks a frame that is not a return address
 
 GuestModule = Module
@@ -229,9 +228,9 @@ class GuestThread:
     def argument(self, index: int) -> int:
         """At the entry of a function whose arguments are integers or pointers: one of them, from 0."""
         registers = self._guest.registers
-        if index < len(_ARGUMENTS):
-            return registers[_ARGUMENTS[index]]
-        place = registers[RSP] + 8 * (index - len(_ARGUMENTS) + 1)
+        if index < len(ARGUMENTS):
+            return registers[ARGUMENTS[index]]
+        place = registers[RSP] + 8 * (index - len(ARGUMENTS) + 1)
         return int.from_bytes(self.process.read(place, 8), "little")
 
     def return_with(self, result: int = 0) -> None:

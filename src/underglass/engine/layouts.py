@@ -11,7 +11,7 @@ MOST_OWN_RANGES = 1 << 18
 COUNTER_SPACE = 1 << 30  # bytes of address space for each thread, if the tool counts
 
 # The shadow of a byte is at (address ^ SHADOW_BIT) + SHADOW_OFFSET. Without the odd offset, data and shadow
-# would fall in the same cache sets. One more bit for each byte is at (address ^ SHADOW_BIT) >> 3.
+# would fall in the same cache sets.
 SHADOW_BIT = 1 << 46
 SHADOW_OFFSET = 0x15840
 SHADOW_START, SHADOW_END = 0x0200_0000_0000, 0x5000_0000_0000  # the program lives below and above

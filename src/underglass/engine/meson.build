@@ -43,6 +43,7 @@ if host_machine.cpu_family() == 'x86_64'
       'runtime/calls.c',
       'runtime/channel.c',
       'runtime/code.c',
+      'runtime/ending.c',
       'runtime/frames.c',
       'runtime/locking.c',
       'runtime/memory.c',

@@ -112,10 +112,6 @@ class ProbeCode:
         """The address of the byte that shadows `address`. It needs `Tool.shadow`, and starts as zero."""
         return (address ^ SHADOW_BIT) + SHADOW_OFFSET
 
-    def shadow_bits(self, address: Value) -> Value:
-        """The address of a byte whose bit `address & 7` is a further shadow."""
-        return (address ^ SHADOW_BIT) >> 3
-
     def load_shadow(self, place: "Place") -> Value:
         """The shadow of up to 8 bytes. One in memory needs `GuestInstruction.with_shadows`."""
         if place.size > 8:

@@ -12,11 +12,10 @@ from functools import lru_cache
 from iced_x86 import Decoder, FlowControl, Mnemonic, OpAccess, Register, RegisterExt, RflagsBits
 
 from underglass.x86.codegen.registers import CALLER_SAVED, EVERYTHING, FLAGS, XMM0, register_set
-from underglass.x86.effects import info
+from underglass.x86.effects import STATUS, info
 
-_STATUS = RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF
 # While searching, each flag has a bit of its own, from FLAGS up.
-_CANDIDATES = register_set(*CALLER_SAVED) | _STATUS << FLAGS
+_CANDIDATES = register_set(*CALLER_SAVED) | STATUS << FLAGS
 _SEARCH_LIMIT = 64  # instructions; the answer nearly always lies in the first few
 
 # A count of zero leaves the flags as they were.

@@ -136,12 +136,6 @@ static inline uint8_t *ug_shadow(uint64_t address)
     return (uint8_t *)((address ^ UG_SHADOW_BIT) + UG_SHADOW_OFFSET);
 }
 
-/* Bit `address & 7` of this byte belongs to the address. */
-static inline uint8_t *ug_shadow_bits(uint64_t address)
-{
-    return (uint8_t *)((address ^ UG_SHADOW_BIT) >> 3);
-}
-
 /* Whether the program can have memory there, which then has a shadow. */
 static inline bool ug_has_shadow(uint64_t address)
 {

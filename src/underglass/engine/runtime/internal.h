@@ -196,8 +196,14 @@ _Noreturn void deliver(struct thread *thread);
 int64_t return_from_signal(struct thread *thread);
 
 /* threads.c */
+extern uint32_t thread_count; /* without those that only borrow the memory */
 void park(struct thread *thread);
+/* Brings a thread to its signal handler. False if it has gone. */
+bool nudge(const struct ug_guest *guest);
+bool release_borrowers(void);
 int64_t clone(struct thread *thread, uint64_t number, const uint64_t arguments[6]);
+
+/* ending.c */
 int64_t execute(struct thread *thread, uint64_t number, const uint64_t arguments[6]);
 void leave(struct thread *thread, uint64_t number, uint64_t status);
 _Noreturn void die(struct thread *thread, const siginfo_t *info);

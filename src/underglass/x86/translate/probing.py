@@ -11,6 +11,7 @@ from underglass.errors import ToolError
 from underglass.ir.code import Code
 from underglass.x86.accesses import Access
 from underglass.x86.codegen.registers import R10, R11, RSP
+from underglass.x86.effects import STATUS
 from underglass.x86.translate import discovery as kinds
 from underglass.x86.translate import inputs, layouts, sequences
 from underglass.x86.translate.discovery import Special
@@ -22,7 +23,7 @@ from underglass.x86.translate.layouts import (
     VARIANT_SHIFT,
 )
 from underglass.x86.translate.sequences import ENTER, RESTORE_STATUS, SAVE_STATUS, SCRATCH
-from underglass.x86.translate.shapes import STATUS, Shape, live_flags, shape_of
+from underglass.x86.translate.shapes import Shape, live_flags, shape_of
 from underglass.x86.translate.templates import Template, compile_probe
 from underglass.x86.translate.translations import Source, Translations
 from underglass.x86.translate.writer import ALWAYS, Writer, operand_load, pack_int32

@@ -6,18 +6,15 @@ from typing import NamedTuple
 from iced_x86 import (
     Decoder,
     FlowControl,
-    InstructionInfoFactory,
     Mnemonic,
     OpAccess,
     OpKind,
     Register,
-    RflagsBits,
 )
 
+from underglass.x86.effects import STATUS, info
 from underglass.x86.translate import sequences
 from underglass.x86.translate.translations import Source
-
-STATUS: int = RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF
 
 
 def _mnemonics(names: str) -> frozenset[object]:
@@ -45,8 +42,6 @@ _MODE_NOTES: dict[object, bytes] = {
 }
 _SEARCH_LIMIT = 24  # instructions
 
-_factory = InstructionInfoFactory()
-
 
 class Shape(NamedTuple):
     """Sets of general registers, and of status flags."""
@@ -66,7 +61,7 @@ def shape_of(code: bytes) -> Shape:
     instruction = Decoder(64, code).decode()
     mnemonic = instruction.mnemonic
     needs = writes = 0
-    for used in _factory.info(instruction).used_registers():
+    for used in info(instruction).used_registers():
         if general := _GENERAL.get(used.register):
             bit, whole = general
             access = used.access
