@@ -605,6 +605,55 @@ def test_an_exception_in_a_tool_ends_the_program_and_comes_out_of_run(run):
         os.kill(tool.pid, 0)
 
 
+@pytest.mark.parametrize("moment", ["start", "finish"])
+def test_a_child_that_is_killed_under_the_tools_hands_ends_alone(run, moment):
+    class Killer(ug.Tool):
+        def __init__(self):
+            self.parents, self.finished = {}, []
+
+        def strike(self, process):
+            os.kill(process.pid, signal.SIGKILL)
+            while True:
+                process.write(process.symbol("ug_channel_name"), b"u")
+
+        def start(self, process, parent):
+            if parent and moment == "start":
+                self.strike(process)
+            self.parents[process] = parent
+
+        def finish(self, process):
+            if self.parents[process]:
+                self.strike(process)
+            self.finished.append(process)
+
+    source = "int main(void) { int status; if (!fork()) _exit(0); wait(&status); return status; }"
+    assert len(run(source, Killer(), status=signal.SIGKILL).finished) == 1
+
+
+def test_a_warning_is_only_for_a_call_that_may_have_done_something(compile_c, engine):
+    source = """
+        #include <asm/prctl.h>
+        #include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/prctl.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(void) {
+            struct sock_filter accept[] = {
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, 9998, 0, 1),
+                BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | 0), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, accept});
+            syscall(9998);
+            syscall(9999);
+            syscall(SYS_modify_ldt, 99, 0, 0);
+            return syscall(SYS_arch_prctl, ARCH_SET_GS, 0);
+        }"""
+    run = engine("-q", "--tool=none", compile_c(source))
+    [warning] = run.stderr.splitlines()
+    assert (run.returncode, "system call 9998 is unknown" in warning) == (0, True)
+
+
 def test_run_explains_bad_input(tmp_path):
     with pytest.raises(ug.ProcessError, match="absent"):
         ug.run(tmp_path / "absent")

@@ -82,7 +82,7 @@ class Server:
         self._descriptors: Descriptors | None = None
         self._errors_broken_at = 0
         self._parcel = 0
-        self._has_started = False
+        self._has_started = self._tool_has_started = False
         self._born = time.monotonic()
 
     # Talking
@@ -195,8 +195,9 @@ class Server:
             progress.erase()
             if self.session.snippets:
                 self.session.snippets.deliver(self)
-            if self._has_started:
-                self.session.tool.finish(self.process)
+            if self._tool_has_started:
+                with suppress(ProcessLookupError):  # It may be killed at any moment.
+                    self.session.tool.finish(self.process)
             self.session.ended(self)
 
     # Questions
@@ -213,6 +214,7 @@ class Server:
 
             self._descriptors = Descriptors(self.process, parent._descriptors if parent else None)
         self.session.tool.start(self.process, parent.process if parent else None)
+        self._tool_has_started = True
         if not parent:
             self.space.find_modules(0, 1 << 63)
 

@@ -83,4 +83,4 @@ class Tool:
         """The last chance to read the process, if the exec succeeds."""
 
     def finish(self, process: "GuestProcess") -> None:
-        """Once for each `start`. See `GuestProcess.thread` for whether it can still be read."""
+        """Once for each `start` that returned. See `GuestProcess.thread` for whether it can still be read."""
