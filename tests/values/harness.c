@@ -106,7 +106,7 @@ void on_entry(void)
 
 void on_return(void)
 {
-    values.error = program->flags & UG_WANTS_ERRNO ? errno : 0;
+    values.error = program->failure_mask ? errno : 0;
     if (lose_entry || !(program->flags & UG_ARGUMENTS_AT_RETURN)) {
         memset(values.integer, 0x55, sizeof values.integer);
         values.stack = 0;

@@ -15,9 +15,9 @@ from underglass.elf import structures as elf
 from underglass.elf.extension import has_trailer, is_extended
 from underglass.elf.file import ElfFile
 from underglass.errors import ElfError, InputError, PatchError, warn
+from underglass.patch.file_space import FileSpace, first_code
 from underglass.patch.layouts import Saving
 from underglass.patch.patcher import Patcher, Point, When
-from underglass.patch.rewriting import FileSpace, first_code
 from underglass.patch.routines import Routines
 from underglass.patch.saved_state import saving_to
 from underglass.snippets.hook import Hook
@@ -40,7 +40,7 @@ class Binary(Program):
         if is_extended(file.elf):
             raise ElfError(f"{file.path}: it has been rewritten already; start from the original")
         for segment in file.elf.loads:
-            file.elf.segment_data(segment)
+            file.elf.segment_data(segment)  # raises if the file is cut short
         routines = Routines(file)
         super().__init__(lambda _: routines, is_live=False)
         self._status = os.stat(path)
@@ -136,13 +136,13 @@ class Binary(Program):
         return list(left_out)
 
     def _warn(self) -> None:
-        path, catalog = self._module.path, self._names.catalog(self._module)
+        path = self._module.path
         calls = any(
             name == "ug_snippet_call" for it in self._hooks() for _, name in it.machine_code.references
         )
         if calls and self._names.symbol("__errno_location") is None:
             warn(f"{path}: it has no __errno_location, so a call from a snippet may change errno")
-        if any(catalog.is_go(point.address) for _, point in self._chains.at):
+        if any(self._module.file.is_go(point.address) for _, point in self._chains.at):
             warn(f"{path}: in Go, a nil pointer or a division by zero right at a point is fatal, not a panic")
         if has_trailer(self._module.file.elf):
             warn(f"{path}: data was appended to it, and in the copy that data is no longer at the end")
@@ -163,7 +163,10 @@ def _replace(path: str, pieces: Iterable[tuple[int, bytes | bytearray]], like: o
             file.flush()
             # Set-id bits would give away the rights of the copy's owner, who may not be the original's.
             mode, own = stat.S_IMODE(like.st_mode), os.fstat(descriptor)
-            mode &= ~(stat.S_ISUID * (own.st_uid != like.st_uid) | stat.S_ISGID * (own.st_gid != like.st_gid))
+            if own.st_uid != like.st_uid:
+                mode &= ~stat.S_ISUID
+            if own.st_gid != like.st_gid:
+                mode &= ~stat.S_ISGID
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
         os.replace(temporary, path)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from underglass.elf import structures as elf
 from underglass.elf.structures import Symbol
 from underglass.elf.symbols import SymbolTable, static_symbols
-from underglass.elf.versions import DT_VERSYM
+from underglass.elf.versions import VERSYM_HIDDEN, version_indexes
 from underglass.errors import warn
 from underglass.snippets.types import Signature, Type
 from underglass.symbols.demangle import demangle
@@ -18,9 +18,7 @@ if TYPE_CHECKING:
     from underglass.dwarf.info import DebugInfo
     from underglass.symbols.symbolizer import Symbolizer
 
-FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
-_OLD_VERSION = 0x8000  # VERSYM_HIDDEN: kept only for programs that were linked long ago
-_SHN_ABS = 0xFFF1
+FUNCTIONS_AND_GLOBALS = (*elf.FUNCTION_TYPES, elf.STT_OBJECT)
 _COPY = re.compile(r"(.+?)(?:\.(?:isra|constprop|part|lto_priv|llvm|argprom|argelim|specialized)(?:\.\d+)?)+")
 
 
@@ -42,29 +40,25 @@ class Catalog:
 
     @cached_property
     def _exports(self) -> dict[str, Symbol]:
-        file, table = self.file.elf, self.file.dynamic_symbols
-        versions = [0] * len(table)
-        if DT_VERSYM in file.tags:
-            versions = file.read(file.tags[DT_VERSYM], 2 * len(table), "DT_VERSYM").cast("H").tolist()
-        oldest_first = sorted(zip(table, versions, strict=True), key=lambda row: row[1] < _OLD_VERSION)
-        return {symbol.name: symbol for symbol, _ in oldest_first if _is_placed(symbol)}
-
-    def _table(self, separate: bool) -> SymbolTable:
-        if separate and not len(self.file.static_symbols) and (files := self.symbolizer.debug_files):
-            return static_symbols(files.file)
-        return self.file.static_symbols
+        table = self.file.dynamic_symbols
+        versions = version_indexes(self.file.elf, len(table))
+        oldest_first = sorted(zip(table, versions, strict=True), key=lambda row: row[1] < VERSYM_HIDDEN)
+        return {symbol.name: symbol for symbol, _ in oldest_first if _is_function_or_global(symbol)}
 
     @cached_property
     def _own(self) -> dict[str, list[Symbol]]:
-        return self._by_name(self._table(separate=False))
+        return self._by_name(self.file.static_symbols)
 
     @cached_property
     def _all(self) -> dict[str, list[Symbol]]:
-        return self._own if len(self.file.static_symbols) else self._by_name(self._table(separate=True))
+        """With the symbols of the separate debug file, if this one is stripped."""
+        if len(self.file.static_symbols) or not (files := self.symbolizer.debug_files):
+            return self._own
+        return self._by_name(static_symbols(files.file))
 
     def _by_name(self, table: SymbolTable) -> dict[str, list[Symbol]]:
         found = {name: [symbol] for name, symbol in self._exports.items()}
-        for symbol in filter(_is_placed, table):
+        for symbol in filter(_is_function_or_global, table):
             same = found.setdefault(symbol.name, [])
             if all(each.link_address != symbol.link_address for each in same):
                 same.append(symbol)
@@ -101,7 +95,7 @@ class Catalog:
     def versions(self, name: str) -> list[Symbol]:
         """Every exported function of this name."""
         table = self.file.dynamic_symbols if name in self._exports else ()
-        return [it for it in table if it.name == name and _is_placed(it) and it.type in FUNCTION_TYPES]
+        return [it for it in table if it.name == name and it.is_placed and it.type in elf.FUNCTION_TYPES]
 
     def find(self, name: str) -> list[Symbol]:
         """By symbol or by demangled name, in the separate debug file too."""
@@ -118,23 +112,14 @@ class Catalog:
         found: dict[int, list[Symbol]] = {}
         for symbols in self._all.values():
             for symbol in symbols:
-                if symbol.type in FUNCTION_TYPES:
+                if symbol.type in elf.FUNCTION_TYPES:
                     found.setdefault(symbol.link_address, []).append(symbol)
-        return {address: sorted(found[address], key=_obscurity) for address in sorted(found)}
-
-    @cached_property
-    def has_go(self) -> bool:
-        return bool(self.file.elf.section(".go.buildinfo"))
-
-    def is_go(self, address: int) -> bool:
-        """The C in a Go program has unwind information in .eh_frame, and the Go has none."""
-        return self.has_go and not self.file.frames.range_at(address)
+        return {address: sorted(found[address], key=lambda it: it.obscurity) for address in sorted(found)}
 
     def signature(self, address: int) -> Signature | None:
         from underglass.snippets.debug_types import convert_signature, is_altered
 
-        function = self.info.function_at(address) if self.info else None
-        if not function or function.link_address != address:
+        if not (function := self.info.function_entered_at(address) if self.info else None):
             return None
         found = self.symbolizer.symbols.at(address)
         name, is_local = (found[0].name, found[0].binding == elf.STB_LOCAL) if found else ("", False)
@@ -171,12 +156,5 @@ class Catalog:
         return self.info.enumerator(name) if self.info else None
 
 
-def _is_placed(symbol: Symbol) -> bool:
-    return symbol.type in (*FUNCTION_TYPES, elf.STT_OBJECT) and symbol.section_index not in (
-        elf.SHN_UNDEF,
-        _SHN_ABS,
-    )
-
-
-def _obscurity(symbol: Symbol) -> tuple[bool, int, int]:
-    return symbol.binding == elf.STB_LOCAL, len(symbol.name) - len(symbol.name.lstrip("_")), len(symbol.name)
+def _is_function_or_global(symbol: Symbol) -> bool:
+    return symbol.type in FUNCTIONS_AND_GLOBALS and symbol.is_placed

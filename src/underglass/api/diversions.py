@@ -30,7 +30,9 @@ class Diversion:
 def _result_registers(signature: Signature | None) -> int:
     """A function that gives its argument back writes nothing, and yet that register holds its result."""
     result = signature and signature.result
-    return 1 << XMM0 if isinstance(result, Float) else (1 << RAX) * isinstance(result, Integer | Pointer)
+    if isinstance(result, Float):
+        return 1 << XMM0
+    return 1 << RAX if isinstance(result, Integer | Pointer) else 0
 
 
 class DivertingTarget(CallingTarget):

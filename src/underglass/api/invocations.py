@@ -80,9 +80,12 @@ class CallingTarget(ProbedTarget):
         return next(filter(self._stands_at_stop, tasks), None) or next(filter(self._is_fit, tasks), None)
 
     def _stands_at_stop(self, task: Task) -> bool:
-        question = self.question(task)
-        asked = (question.request, question.first) if question else (None, None)
-        return asked[0] == ASK_STOP or asked == (ASK_NOTIFY, _STARTED_NOTICE)
+        if not (question := self.question(task)):
+            return False
+        return question.request == ASK_STOP or (question.request, question.first) == (
+            ASK_NOTIFY,
+            _STARTED_NOTICE,
+        )
 
     def _is_fit(self, task: Task) -> bool:
         registers = task.registers

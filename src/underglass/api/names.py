@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from underglass.api.catalog import FUNCTION_TYPES, Catalog
+from underglass.api.catalog import FUNCTIONS_AND_GLOBALS, Catalog
 from underglass.elf import structures as elf
 from underglass.elf.relocations import Slot, relocations
 from underglass.elf.structures import Symbol
@@ -20,10 +20,15 @@ class Names:
     """A snippets.target.Target. `choose` gives the function that the IFUNC resolver at an address picks."""
 
     def __init__(
-        self, modules: Callable[[], Sequence[Module]], choose: Callable[[int], int | None], is_live: bool
+        self,
+        modules: Callable[[], Sequence[Module]],
+        choose: Callable[[int], int | None],
+        vdso: Callable[[], Module | None],
+        is_live: bool,
     ) -> None:
         self._modules = modules
         self._choose = choose
+        self._vdso = vdso
         self._catalogs: dict[ModuleFile, Catalog] = {}
         self.is_live = self.recovers_faults = is_live
 
@@ -46,8 +51,10 @@ class Names:
         return None
 
     def symbol(self, name: str) -> TargetFunction | TargetVariable | int | None:
+        if self.is_live and name.startswith("__vdso_"):
+            return self._in_vdso(name)
         modules = self._modules()
-        found = self.find(name, modules, (*FUNCTION_TYPES, elf.STT_OBJECT))
+        found = self.find(name, modules, FUNCTIONS_AND_GLOBALS)
         if not self.is_live and (slotted := self._through_slot(modules[0], name, found and found[1])):
             return slotted
         if found is None:
@@ -65,6 +72,11 @@ class Names:
         return TargetFunction(
             address, None if name == "__errno_location" else catalog.signature(symbol.link_address)
         )
+
+    def _in_vdso(self, name: str) -> TargetFunction | None:
+        if (module := self._vdso()) and (symbol := module.file.symbol(name)):
+            return TargetFunction(module.bias + symbol.link_address)
+        return None
 
     def _through_slot(
         self, module: Module, name: str, own: Symbol | None

@@ -64,7 +64,7 @@ class ProbedTarget(LiveTarget):
         super().__init__(host, tasks, attached, control.library, IMAGE)
         self.control = control
         self.storage = Storage(self._allocate_shared, LANES)
-        self.waiting: set[Task] | None = None  # while the process is kept, only these threads are
+        self.waiting: set[Task] | None = None  # if set, a kept process holds only these threads
         self.is_patched = False  # it has had a snippet or a replacement
         self.keeps_patches = False  # after a detach
         self._hold = hold
@@ -80,7 +80,8 @@ class ProbedTarget(LiveTarget):
 
     def _allocate_shared(self, size: int) -> tuple[memoryview, int]:
         if size > len(self._spare[0]):
-            self._spare = self.share(max(size, _SHARED_STEP))[::-1]
+            address, memory = self.share(max(size, _SHARED_STEP))
+            self._spare = memory, address
         memory, address = self._spare
         self._spare = memory[size:], address + size
         return memory[:size], address
@@ -110,9 +111,8 @@ class ProbedTarget(LiveTarget):
         return (index for index, tid in enumerate(memoryview(ids).cast("I")) if tid == task.tid)
 
     def serve(self, task: Task) -> bool:
-        recovery = task.stop_signal in (signal.SIGSEGV, signal.SIGBUS) and self._recoveries.get(
-            task.registers.pc
-        )
+        is_bad_access = task.stop_signal in (signal.SIGSEGV, signal.SIGBUS)
+        recovery = is_bad_access and self._recoveries.get(task.registers.pc)
         if recovery and task.arriving_signal().is_fault:
             task.jump(recovery)
             return True

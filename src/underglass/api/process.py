@@ -25,6 +25,7 @@ from underglass.snippets.types import Signature
 _PATIENCE = 0.1  # seconds for which a called function runs alone
 _RTLD_NOW, _RTLD_DLOPEN = 2, 0x8000_0000
 _LONGEST_REASON = 4096
+_LONGEST_READ = 1 << 24  # at a time, so that a wild size fails before it takes the memory
 
 
 class _Replacement(Patch):
@@ -59,12 +60,9 @@ class Process(Steered):
             raise InputError(f"the size is {size}; give 0 or more")
         data = bytearray()
         while len(data) < size:
-            if not (
-                part := self._target.memory.read_some(address + len(data), min(size - len(data), 1 << 24))
-            ):
-                raise ProcessError(
-                    f"process {self.pid} has nothing mapped at {address + len(data):#x}; check the address"
-                )
+            start, wanted = address + len(data), min(size - len(data), _LONGEST_READ)
+            if not (part := self._target.memory.read_some(start, wanted)):
+                raise ProcessError(f"process {self.pid} has nothing mapped at {start:#x}; check the address")
             data += part
         return bytes(data)
 
@@ -99,7 +97,7 @@ class Process(Steered):
             function = self.function(function)
         if not isinstance(function, Function) or function._code.program is not self:
             raise InputError(f"{function!r} is not a function of this process; give a name or a Function")
-        if function._code.catalog.is_go(function._code.entry):
+        if function._code.is_go:
             raise PatchError(
                 f"{function.name} is Go code, which C can neither call nor replace; use a snippet"
             )
@@ -134,7 +132,7 @@ class Process(Steered):
         thread: int | None = None,
         timeout: float | None = None,
     ) -> tuple[int, int]:
-        if self._loaded()[0].file.elf.section(".go.buildinfo"):
+        if self._loaded()[0].file.has_go:
             raise ProcessError(f"process {self.pid} is a Go program, whose stacks are too small for a call")
 
         def begin() -> Invocation | None:
@@ -144,7 +142,7 @@ class Process(Steered):
         with self._calling:
             self._await(lambda: not self._target.invocation)  # one that Ctrl-C left running
             self._reach_start()
-            if not (call := self._when(begin)):
+            if not (call := self._nudge_until(begin)):
                 raise ProcessError(
                     f"process {self.pid}: no thread leaves libc for long enough to call {name}; "
                     "stop one with a snippet first"
@@ -172,7 +170,7 @@ class Process(Steered):
                     self._run(partial(target.time_out, call))
                 self._ask(hasten)
         if target.invocation is call:
-            raise self._gone()
+            raise self._gone_error()
 
     def load_library(self, path: str | os.PathLike[str]) -> Module:
         """Have the program's own dlopen load a library for good. Its names take the place of no others."""
@@ -187,7 +185,7 @@ class Process(Steered):
         }
         if not (dlopen := exports.get("dlopen") or exports.get("__libc_dlopen_mode")):
             raise ProcessError(f"process {self.pid} is linked statically, so it cannot load {name}")
-        mode = _RTLD_NOW | _RTLD_DLOPEN * ("dlopen" not in exports)
+        mode = _RTLD_NOW if "dlopen" in exports else _RTLD_NOW | _RTLD_DLOPEN
         text = self._run(lambda: self._target.store(os.fsencode(name) + b"\0"))
         helper = self._target.runtime.address("ug_snippet_load")
         handle, _ = self._invoke("dlopen", helper, [dlopen, exports.get("dlerror", 0), text, mode], [])
@@ -210,14 +208,12 @@ class Process(Steered):
         """As `replace`. The function pointer named `original`, beside the wrapper, leads to the old code."""
         name, address, _ = self._resolve(wrapper)
         module = self._module_at(address)
-        if (
-            not (module and (found := self._names.find(original, [module], [elf.STT_OBJECT])))
-            or found[1].size != 8
-        ):
+        found = self._names.find(original, [module], [elf.STT_OBJECT]) if module else None
+        if not found or found[1].size != 8:
             raise InputError(
                 f"there is no pointer `{original}` beside {name}; define it as a global variable"
             )
-        return self._divert(function, wrapper, module.bias + found[1].link_address)
+        return self._divert(function, wrapper, found[0].bias + found[1].link_address)
 
     def _apply(self, steps: list[object]) -> None:
         target = self._target

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
 
-from underglass.api.catalog import FUNCTION_TYPES
 from underglass.api.chains import Chains, Changes, Link, Placed, install
 from underglass.api.functions import Function, Instruction
 from underglass.api.lines import line_starts
@@ -23,14 +22,14 @@ from underglass.patch.callers import Callers
 from underglass.patch.graph import is_function
 from underglass.patch.patcher import Patcher, When
 from underglass.patch.routines import Routines
-from underglass.patch.survey import COLD_NAME, Survey
-from underglass.snippets.compiler.call import visible_registers
+from underglass.patch.survey import Survey
 from underglass.snippets.compiler.context import suggest
 from underglass.snippets.hook import Hook, compile_hook
 from underglass.snippets.source import Snippet
 from underglass.symbols import module as loaded
+from underglass.symbols.demangle import COLD_NAME
 from underglass.symbols.ifunc import is_resolver, resolver_name
-from underglass.x86.liveness import live_at
+from underglass.symbols.module import span_at
 
 Result = TypeVar("Result")
 _TAGS = range(-(2**31), 2**31)
@@ -46,6 +45,10 @@ class Module(NamedTuple):
     bias: int
 
 
+def public_module(module: loaded.Module) -> Module:
+    return Module(module.name, module.path, module.start, module.end, module.bias)
+
+
 class _Batch(threading.local):
     def __init__(self) -> None:
         self.depth = 0
@@ -57,7 +60,7 @@ class Program(ABC):
 
     def __init__(self, routines: Callable[[loaded.ModuleFile], Routines], is_live: bool) -> None:
         self._routines = routines
-        self._names = Names(self._loaded, self._choose, is_live)
+        self._names = Names(self._loaded, self._choose, self._vdso, is_live)
         self._chains = Chains()
         self._placed = Placed(self._place)
         self._batch = _Batch()
@@ -85,10 +88,13 @@ class Program(ABC):
         """The address that an IFUNC resolver gives, if it can be known. Called outside `_run`."""
         return None
 
+    def _vdso(self) -> loaded.Module | None:
+        return None
+
     @property
     def modules(self) -> list[Module]:
         """The program, then its libraries."""
-        return [Module(each.name, each.path, each.start, each.end, each.bias) for each in self._loaded()]
+        return list(map(public_module, self._loaded()))
 
     def _matching(self, module: str | Module) -> list[loaded.Module]:
         modules, pattern = self._loaded(), module.path if isinstance(module, Module) else module
@@ -98,7 +104,7 @@ class Program(ABC):
         return found
 
     def _module_at(self, address: int) -> loaded.Module | None:
-        return next((each for each in self._loaded() if each.start <= address < each.end), None)
+        return span_at(self._loaded(), address)
 
     def _survey(self, module: loaded.Module) -> Survey:
         if module.file not in self._surveys:
@@ -120,7 +126,7 @@ class Program(ABC):
         modules = self._matching(module)
         if not isinstance(name, str):
             raise InputError(f"{name!r} is not a name: give a string, or for an address use instruction()")
-        if found := self._names.find(name, modules, FUNCTION_TYPES) or self._only_copy(name, modules):
+        if found := self._names.find(name, modules, elf.FUNCTION_TYPES) or self._only_copy(name, modules):
             home, symbol = found
             if copies := self._names.catalog(home).copies(symbol.name):
                 warn(
@@ -131,7 +137,7 @@ class Program(ABC):
         if name.startswith("sub_") and len(unnamed := self.functions(name, module)) == 1:
             return unnamed[0]
         spellings = (row for each in modules for row in self._names.catalog(each).spellings())
-        known = (spelling for spelling, symbol in spellings if symbol.type in FUNCTION_TYPES)
+        known = (spelling for spelling, symbol in spellings if symbol.type in elf.FUNCTION_TYPES)
         advice = suggest(name, known, "it may be inlined, stripped, or in a library that is not loaded")
         raise InputError(f"{modules[0].path}: there is no function `{name}`: {advice}")
 
@@ -176,7 +182,7 @@ class Program(ABC):
 
     def _symbols(self, module: loaded.Module, pattern: str) -> Iterator[Symbol]:
         catalog = self._names.catalog(module)
-        if module.is_main and catalog.has_go and not any("." in name for name, _ in catalog.spellings()):
+        if module.is_main and module.file.has_go and not any("." in name for name, _ in catalog.spellings()):
             warn(f"{module.path}: it is stripped, so its Go functions are not found; build it without -s")
         matching = {symbol for name, symbol in catalog.spellings() if fnmatchcase(name, pattern)}
         for symbol in (each for symbols in catalog.functions.values() for each in symbols):
@@ -276,7 +282,7 @@ class Program(ABC):
             raise SnippetError(f"{error} (for {point._description})") from None
 
     def _compile(self, spot: Spot, compiled: dict[Hashable, Hook]) -> Hook:
-        site = spot.site._replace(live=self._live(spot))
+        site = spot.site._replace(live=spot.live(self._routines(spot.module.file)))
         key = spot.snippet, site._replace(signature=None)
         if hook := compiled.get(key):
             return hook
@@ -284,16 +290,6 @@ class Program(ABC):
         if not hook.uses_signature:
             compiled[key] = hook
         return hook
-
-    def _live(self, spot: Spot) -> int:
-        address = spot.where.address - spot.module.bias
-        routine = self._routines(spot.module.file).at(address)
-        if (index := routine.index(address)) is not None:
-            if spot.where.when is When.AFTER:
-                address = routine.starts[index + 1]
-            elif spot.where.when is When.TAKEN:
-                address = routine.targets[index]
-        return live_at(routine.code, routine.start, address, visible_registers(spot.site.is_go))
 
     def _remove(self, patch: Patch) -> None:
         with self.batch():

@@ -49,7 +49,7 @@ class Relays:
             made.__name__, made._failures = inner.__name__, inner._failures
             return made
 
-        return key, with_call if len(inner._parameters) > len(inner._defaults) else without_call, relay
+        return key, with_call if inner._takes_call else without_call, relay
 
     def around_call(self, inner: Snippet) -> tuple[Snippet, Snippet, Snippet]:
         """For before a call, for the other ways to the next instruction, and for that instruction."""

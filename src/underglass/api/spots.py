@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from underglass.elf.relocations import Slot
 from underglass.errors import PatchError, SnippetError, warn
@@ -13,19 +13,21 @@ from underglass.ir.code import Instruction
 from underglass.patch import patcher
 from underglass.patch.graph import Edge, Graph, TailJump, Way
 from underglass.patch.patcher import When
+from underglass.patch.routines import Routines
+from underglass.snippets.compiler.call import visible_registers
 from underglass.snippets.compiler.statements import translate
 from underglass.snippets.source import Snippet
-from underglass.snippets.target import Site
+from underglass.snippets.target import Site, SiteKind
 from underglass.snippets.types import Signature
 from underglass.symbols.demangle import demangle
 from underglass.symbols.module import Module
 from underglass.x86.codegen.registers import RSP, TAG
 from underglass.x86.flow import CALLS
+from underglass.x86.liveness import live_at
 
 if TYPE_CHECKING:
     from underglass.api.program import Program
 
-Kind = Literal["entry", "exit", "before_call", "after_call", "other"]
 # What a snippet may use of the helpers and still see nothing but state.
 _BLIND = re.compile("ug_snippet_(alone|lanes|last_lane|callers|is_nested|thread_id|table)$")
 _WHEN = {Way.FALL: When.AFTER, Way.TAKEN: When.TAKEN, Way.JUMP: When.BEFORE}
@@ -54,6 +56,17 @@ class Spot(NamedTuple):
     snippet: Snippet
     rank: Rank
 
+    def live(self, routines: Routines) -> int:
+        """The registers that may be read once the hook has run."""
+        address = self.where.address - self.module.bias
+        routine = routines.at(address)
+        if (index := routine.index(address)) is not None:
+            if self.where.when is When.AFTER:
+                address = routine.starts[index + 1]
+            elif self.where.when is When.TAKEN:
+                address = routine.targets[index]
+        return live_at(routine.code, routine.start, address, visible_registers(self.site.is_go))
+
 
 class Code:
     """The code of a module, from the entry of one function."""
@@ -73,8 +86,12 @@ class Code:
     def signature(self) -> Signature | None:
         return self.catalog.signature(self.entry)
 
-    def site(self, kind: Kind) -> Site:
-        return Site(kind, lambda: self.signature, is_go=self.catalog.is_go(self.entry))
+    @property
+    def is_go(self) -> bool:
+        return self.module.file.is_go(self.entry)
+
+    def site(self, kind: SiteKind) -> Site:
+        return Site(kind, lambda: self.signature, is_go=self.is_go)
 
     def spot(self, snippet: Snippet, address: int, when: When, rank: Rank, site: Site | None = None) -> Spot:
         where = patcher.Point(address + self.module.bias, when)
@@ -84,8 +101,8 @@ class Code:
         name = demangle(self.survey.label(self.entry))
         return PatchError(f"{self.module.path}: cannot patch {name} at {address:#x}: {cause}")
 
-    def _check_marks(self, address: int) -> None:
-        if self.catalog.is_go(address):
+    def _refuse_relays_in_go(self, address: int) -> None:
+        if self.module.file.is_go(address):
             raise self.refusal(
                 address, "this needs a stack that stays in place, and Go's moves; pick another"
             )
@@ -99,10 +116,9 @@ class Code:
             return
         after, routine = graph.end(call), graph.places[call][0]
         edges = graph.edges_to.get(after, ())
-        if others := [
-            it for it in edges if it.way is Way.COMPUTED or graph.places[it.source][0] is not routine
-        ]:
-            self._check_marks(call)
+        others = [it for it in edges if it.way is Way.COMPUTED or graph.places[it.source][0] is not routine]
+        if others:
+            self._refuse_relays_in_go(call)
             before, elsewhere, snippet = self.program._relays.around_call(snippet)
             yield self.spot(before, call, When.BEFORE, Rank.LEAVING)
             for source, _, way in others:
@@ -143,7 +159,8 @@ class Code:
         yield from (self._at_jump(snippet, jump, site) for jump in graph.tail_jumps)
 
     def _sure_graph(self) -> Graph:
-        for address, doubt in self.graph.doubts.items():
+        if self.graph.doubts:
+            address, doubt = next(iter(self.graph.doubts.items()))
             raise self.refusal(
                 address, f"its exits are not known, as {doubt}; use the `after` of calls to it"
             )
@@ -161,7 +178,7 @@ class Code:
         return self.spot(snippet, jump.source, _WHEN.get(jump.way, When.BEFORE), Rank.LEAVING, site)
 
     def _through_tail_jumps(self, snippet: Snippet) -> Iterator[Spot]:
-        self._check_marks(self.entry)
+        self._refuse_relays_in_go(self.entry)
         arrive, owe, pass_on, pay = self.program._relays.through_tail_jumps(snippet)
         reached, jumped_to = [self], set()
         for code in reached:
@@ -185,7 +202,7 @@ class Code:
 
     def _at_callers(self, snippet: Snippet, otherwise: PatchError) -> Iterator[Spot]:
         """Wherever the jumps lead, they return to where the function would have."""
-        self._check_marks(self.entry)
+        self._refuse_relays_in_go(self.entry)
         if (calls := self.program._calls_that_reach(self.module, self.entry)) is None:
             raise otherwise
         forget, owe, pay = self.program._relays.at_callers(snippet)

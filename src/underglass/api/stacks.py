@@ -7,7 +7,7 @@ from underglass.api.catalog import Catalog
 from underglass.api.outcomes import Frame
 from underglass.errors import UnderglassError, warn
 from underglass.symbols.demangle import demangle
-from underglass.symbols.module import Module, ModuleFile
+from underglass.symbols.module import Module, ModuleFile, span_at
 from underglass.symbols.unwind import stacks
 from underglass.symbols.unwind.tables import build_table
 
@@ -30,7 +30,7 @@ class Stacks:
             except UnderglassError as error:
                 warn(f"a stack may end early: {error}")
             else:
-                return [(frame, _holder(modules, frame.lookup_address)) for frame in frames]
+                return [(frame, span_at(modules, frame.lookup_address)) for frame in frames]
 
     def _table(self, module: Module) -> bytes:
         if module.file not in self._tables:
@@ -53,7 +53,3 @@ class Stacks:
                 for name, path, line, *_ in places
             ] or [unknown]
         return frames
-
-
-def _holder(modules: Sequence[Module], address: int) -> Module | None:
-    return next((each for each in modules if each.start <= address < each.end), None)

@@ -8,15 +8,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self
 
 from underglass.api.chains import Placed
 from underglass.api.handover import ProcessTarget, run_gdb
-from underglass.api.names import Names
 from underglass.api.outcomes import Exited, Stopped
 from underglass.api.points import Patch
 from underglass.api.probed import Control, Hold
-from underglass.api.program import Module, Program
+from underglass.api.program import Module, Program, Result, public_module
 from underglass.api.stacks import Stacks
 from underglass.errors import ProcessError
 from underglass.patch.live import Library
@@ -26,21 +25,9 @@ from underglass.process.starting import Command
 from underglass.process.supervisor import Supervisor
 from underglass.process.task import Task
 from underglass.snippets.hook import Hook
-from underglass.snippets.target import TargetFunction, TargetVariable
 from underglass.symbols import module as loaded
 
-Result = TypeVar("Result")
-_NUDGE, _MOST_NUDGES = 0.0005, 4000  # seconds for which a thread runs on, to be found in a better place
-
-
-class _LiveNames(Names):
-    vdso: Callable[[], loaded.Module | None]
-
-    def symbol(self, name: str) -> TargetFunction | TargetVariable | int | None:
-        if not name.startswith("__vdso_"):
-            return super().symbol(name)
-        found = (module := self.vdso()) and module.file.symbol(name)
-        return TargetFunction(module.bias + found.link_address) if module and found else None
+_NUDGE, _MOST_NUDGES = 0.0005, 4000  # seconds for which threads run on to a better place, and how often
 
 
 class Steered(Program):
@@ -49,9 +36,7 @@ class Steered(Program):
     def __init__(self, subject: Command | int, hold: Hold) -> None:
         library = Library()
         super().__init__(library.routines, is_live=True)
-        self._names = names = _LiveNames(self._loaded, self._choose, is_live=True)
-        names.vdso = lambda: self._ask(lambda: self._target.vdso)
-        self._control = control = Control(Stacks(names.catalog), library)
+        self._control = control = Control(Stacks(self._names.catalog), library)
         self._hold: Hold | None = hold
         self._launched = not isinstance(subject, int)
         self._detached = False
@@ -99,7 +84,7 @@ class Steered(Program):
 
     def _patcher(self, module: loaded.Module) -> Patcher | None:
         if self._is_over:
-            raise self._gone()
+            raise self._gone_error()
         return self._target.patchers.get(module)
 
     def _place(self, hook: Hook) -> int:
@@ -127,6 +112,9 @@ class Steered(Program):
             self._chosen[module, resolver] = self._run(lambda: target.call(resolver))
         return self._chosen[module, resolver]
 
+    def _vdso(self) -> loaded.Module | None:
+        return self._ask(lambda: self._target.vdso)
+
     def _remove(self, patch: Patch) -> None:
         try:
             super()._remove(patch)
@@ -146,9 +134,9 @@ class Steered(Program):
 
     def _has_gone(self) -> bool:
         """A process that is ending refuses work a moment before its end is reported."""
-        return not any(not task.exiting for task in self._target.tasks) or self._supervisor.finished.wait(0.1)
+        return all(task.exiting for task in self._target.tasks) or self._supervisor.finished.wait(0.1)
 
-    def _gone(self) -> ProcessError:
+    def _gone_error(self) -> ProcessError:
         return ProcessError(f"process {self.pid} has ended or was detached; nothing more can be done to it")
 
     def _ask(self, action: Callable[[], Result]) -> Result:
@@ -156,7 +144,7 @@ class Steered(Program):
 
         def checked() -> Result:
             if not self._target.tasks:
-                raise self._gone()
+                raise self._gone_error()
             return action()
 
         return self._supervisor.call(checked)
@@ -168,7 +156,7 @@ class Steered(Program):
         if self._is_serving:
             raise ProcessError(f"{what} cannot be used in an on_module callback; call stop() there instead")
 
-    def _when(self, attempt: Callable[[], Result | None], tries: int = _MOST_NUDGES) -> Result | None:
+    def _nudge_until(self, attempt: Callable[[], Result | None], tries: int = _MOST_NUDGES) -> Result | None:
         """Let the threads run for moments until an attempt, made while they are held, succeeds."""
 
         def held() -> Result | None:
@@ -213,7 +201,7 @@ class Steered(Program):
 
         was_running = self._run(keep)
         may_move = was_running and not self._is_serving and not self._target.invocation
-        stopped = self._when(partial(report, False), 20) if may_move else None
+        stopped = self._nudge_until(partial(report, False), 20) if may_move else None
         stopped = stopped or self._run(partial(report, True))
         if stopped is None:
             raise ProcessError(f"process {self.pid} is waiting for a child of vfork; try again later")
@@ -290,7 +278,7 @@ class Steered(Program):
         def announce(module: loaded.Module, is_new: bool = True) -> None:
             self._announcing = module if is_new else None
             try:
-                callback(Module(module.name, module.path, module.start, module.end, module.bias))
+                callback(public_module(module))
             finally:
                 self._announcing = None
 

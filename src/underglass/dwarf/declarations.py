@@ -29,12 +29,16 @@ class Declaration:
 
     @property
     def language(self) -> str | None:
-        """A name from constants.LANGUAGES. Link-time optimisation mixes languages in a unit."""
-        return (self.entry.origins or [self.entry])[-1].unit.language or self.entry.unit.language
+        """A name from constants.LANGUAGES.
+
+        After link-time optimisation the source's unit has it; after dwz, the entry's own.
+        """
+        entries = [*reversed(self.entry.origins), self.entry]
+        return next(filter(None, (entry.unit.language for entry in entries)), None)
 
     @property
     def is_external(self) -> bool:
-        return bool(self.entry.holder(dw.DW_AT_external).number(dw.DW_AT_external))
+        return bool(self.entry.inherited(dw.DW_AT_external))
 
     @property
     def path(self) -> str | None:
@@ -44,7 +48,7 @@ class Declaration:
 
     @property
     def line(self) -> int | None:
-        return self.entry.holder(dw.DW_AT_decl_line).number(dw.DW_AT_decl_line)
+        return self.entry.inherited(dw.DW_AT_decl_line)
 
 
 class Function(Declaration):
@@ -65,6 +69,10 @@ class Function(Declaration):
     def link_address(self) -> int | None:
         """Where it is entered. Compilers list that range before any cold part."""
         return self.ranges[0][0] if self.ranges else None
+
+    @property
+    def states_other_convention(self) -> bool:
+        return self.entry.inherited(dw.DW_AT_calling_convention) not in (None, dw.DW_CC_normal)
 
     def variables_at(self, link_address: int) -> list["Variable"]:
         """The parameters and local variables in scope there, with those of inlined calls."""
@@ -93,7 +101,7 @@ class Function(Declaration):
         unit = (entry.origins or [entry])[-1].unit
         tags = {tag for _, tag in unit.part.reader.children(unit.root.offset)}
         has_types = not tags.isdisjoint([*KINDS, dw.DW_TAG_imported_unit])
-        return found if has_types or entry.holder(dw.DW_AT_prototyped).number(dw.DW_AT_prototyped) else None
+        return found if has_types or entry.inherited(dw.DW_AT_prototyped) else None
 
 
 class Variable(Declaration):
@@ -121,7 +129,7 @@ class Variable(Declaration):
         """Of a thread-local variable, from the start of its module's block."""
         offset, unit = variable_place(self.entry)[1], self.entry.unit
         # In split units GCC gives the variable's link address in the block's initial image.
-        is_split_by_gcc = unit.part.skeleton and (unit.root.text(dw.DW_AT_producer) or "").startswith("GNU")
+        is_split_by_gcc = unit.part.skeleton and unit.is_from_gcc
         if offset and is_split_by_gcc and self._tls and offset >= self._tls.link_address:
             return offset - self._tls.link_address
         return offset

@@ -113,6 +113,10 @@ class Unit:
         return dw.LANGUAGES.get(self.root.number(dw.DW_AT_language) or 0)
 
     @property
+    def is_from_gcc(self) -> bool:
+        return (self.root.text(dw.DW_AT_producer) or "").startswith("GNU ")
+
+    @property
     def is_type_unit(self) -> bool:
         return self.header.type in (dw.DW_UT_type, dw.DW_UT_split_type)
 
@@ -268,6 +272,10 @@ class Entry:
         if name in self.attributes:
             return self
         return next((origin for origin in self.origins if name in origin.attributes), self)
+
+    def inherited(self, name: int) -> int | None:
+        """`number`, of this entry or of an origin."""
+        return self.holder(name).number(name)
 
     @property
     def name(self) -> str | None:

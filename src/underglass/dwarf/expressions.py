@@ -11,9 +11,8 @@ _INDEXED = (dw.DW_OP_addrx, dw.DW_OP_constx, dw.DW_OP_GNU_addr_index, dw.DW_OP_G
 def _uleb(data: bytes) -> tuple[int, bytes]:
     """A number, and the bytes after it."""
     size = next((position + 1 for position, byte in enumerate(data[:10]) if byte < 0x80), 0)
-    return sum((byte & 0x7F) << 7 * position for position, byte in enumerate(data[:size])) % 2**64, data[
-        size:
-    ]
+    number = sum((byte & 0x7F) << 7 * position for position, byte in enumerate(data[:size]))
+    return number % 2**64, data[size:]
 
 
 def variable_place(entry: Entry) -> tuple[int | None, int | None]:
@@ -42,7 +41,9 @@ def frame_offset(entry: Entry) -> int | None:
         return None
     number, rest = _uleb(expression[1:])
     bits = 7 * (len(expression) - 1)
-    return None if rest or not bits else number - (number >> bits - 1 << bits)
+    if rest or not bits:
+        return None
+    return number - (number >> bits - 1 << bits)  # its top bit is the sign
 
 
 def member_offset(entry: Entry) -> int | None:

@@ -149,7 +149,7 @@ class DebugInfo:
         unit_at = self._addresses.unit_at
         for address in found:
             by_unit.setdefault(unit_at(address), []).append(address)
-        units = sorted(filter(None, by_unit), key=lambda unit: unit.offset - unit.end)
+        units = sorted(filter(None, by_unit), key=lambda unit: unit.offset - unit.end)  # the largest first
         stacks = parallel_map(lambda unit: self._frames_in(unit, by_unit[unit]), units, self.jobs)
         for unit, listed in zip(units, stacks, strict=True):
             found.update(zip(by_unit[unit], listed, strict=True))
@@ -178,11 +178,10 @@ class DebugInfo:
         paths = None
         with skipping(f"the lines of {unit}"):
             paths = unit.paths
+            rows = unit.part.reader.rows_at(unit.offset, request)
             places = [
                 _NOWHERE if flags & END_SEQUENCE else (paths[file], line, column, discriminator)
-                for _, file, line, column, discriminator, flags in unit.part.reader.rows_at(
-                    unit.offset, request
-                )
+                for _, file, line, column, discriminator, flags in rows
             ]
         with skipping(f"the functions of {unit}"):
             full = self._full(unit)
@@ -238,6 +237,10 @@ class DebugInfo:
                 if frames := unit.part.reader.frames(unit.offset, packed([link_address])):
                     return Function(self._catalog, Entry(unit, frames[-1][1]))
         return None
+
+    def function_entered_at(self, link_address: int) -> "Function | None":
+        function = self.function_at(link_address)
+        return function if function and function.link_address == link_address else None
 
     def functions(self, name: str | None = None) -> Iterator["Function"]:
         """The definitions and declarations with a symbol or qualified name; or all that have code."""

@@ -47,16 +47,11 @@ def _takes(function: Entry, owner: Type, catalog: Catalog) -> str | None:
     parameters = [each.type for each in catalog.signature(function).parameters if not each.is_artificial]
     if len(parameters) != 1:
         return None
-    reference = _bare(parameters[0])
+    reference = parameters[0].bare
     if reference.kind not in ("reference", "rvalue reference"):
         return None
-    referent = _bare(reference.target)
+    referent = reference.target.bare
     return reference.kind if referent is owner or referent.name == owner.name else None
-
-
-def _bare(type: Type) -> Type:
-    """Like `resolved`, without its search of every unit."""
-    return _bare(type.target) if type.kind in ("typedef", "const", "volatile") else type
 
 
 def _is_provided(function: Entry) -> bool:

@@ -32,7 +32,7 @@ class NameIndex:
         runs = {part: found for part, key in keys.items() if (found := _load(key)) is not None}
         pending = {part: _batches(part) for part in parts if part not in runs}
         batches = [batch for listed in pending.values() for batch in listed]
-        batches.sort(key=lambda batch: batch[0].offset - batch[-1].end)
+        batches.sort(key=lambda batch: batch[0].offset - batch[-1].end)  # the largest first
         done = dict(zip(batches, parallel_map(_index, batches, jobs), strict=True))
         for part, listed in pending.items():
             runs[part] = [run for batch in listed for run in done[batch][0]]

@@ -153,10 +153,15 @@ class Type:
 
     @lazy
     @_acyclic
+    def bare(self) -> "Type":
+        """Without typedefs and qualifiers."""
+        return self.target.bare if self.kind == "typedef" or self.kind in QUALIFIERS else self
+
+    @lazy
     def resolved(self) -> "Type":
-        """Without typedefs and qualifiers, and with a definition in place of a declaration."""
-        if self.kind == "typedef" or self.kind in QUALIFIERS:
-            return self.target.resolved
+        """`bare`, with a definition in place of a declaration. Finding that indexes every unit."""
+        if self.bare is not self:
+            return self.bare.resolved
         return self._catalog.definition(self) if self.is_declaration else self
 
     @lazy
@@ -208,11 +213,9 @@ class Type:
 
     @lazy
     def _counts(self) -> list[int | None]:
-        return (
-            list(map(_count, self._children(dw.DW_TAG_subrange_type)))
-            if self.kind in ("array", "vector")
-            else []
-        )
+        if self.kind not in ("array", "vector"):
+            return []
+        return list(map(_count, self._children(dw.DW_TAG_subrange_type)))
 
     @property
     def count(self) -> int | None:
@@ -316,7 +319,7 @@ class Catalog:
             kept = {origin for each in _parameters(entry) for origin in each.origins}
             formal[1:] = [each for each in formal[1:] if each in kept or not _is_artificial(each)]
         parameters = tuple(Parameter(each.name, self.type_of(each), _is_artificial(each)) for each in formal)
-        is_stated = entry.holder(dw.DW_AT_prototyped).number(dw.DW_AT_prototyped)
+        is_stated = entry.inherited(dw.DW_AT_prototyped)
         is_variadic = any(each.tag == dw.DW_TAG_unspecified_parameters for each in listed)
         is_prototyped = bool(is_stated) or entry.unit.language != "C"
         return Signature(self.type_of(entry), parameters, is_variadic, is_prototyped)
@@ -332,7 +335,7 @@ def _parameters(function: Entry) -> list[Entry]:
 
 
 def _is_artificial(entry: Entry) -> bool:
-    return bool(entry.holder(dw.DW_AT_artificial).number(dw.DW_AT_artificial))
+    return bool(entry.inherited(dw.DW_AT_artificial))
 
 
 def _signed(value: int, size: int) -> int:

@@ -15,8 +15,6 @@ from underglass.elf.structures import Segment
 from underglass.errors import ElfError
 
 PAGE_SIZE = 4096
-_SHT_PROGBITS, _SHF_WRITE, _SHN_LORESERVE = 1, 0x1, 0xFF00
-_PT_GNU_PROPERTY = 0x6474E553
 # GNU_PROPERTY_X86_FEATURE_1_AND and its size. Its bits promise that the code suits a shadow stack and IBT.
 _CONTROL_FLOW_PROPERTY = struct.pack("<II", 0xC0000002, 4)
 
@@ -55,7 +53,7 @@ class Extension:
         self._table_address = page_up(max(end + PAGE_SIZE, len(file.data) + self._shift))
         self._table_size = (len(file.segments) + count) * elf.SEGMENT.size
         self.first_address = self._table_address + self._table_size
-        if len(file.sections) + count >= _SHN_LORESERVE:
+        if len(file.sections) + count >= elf.SHN_LORESERVE:
             raise ElfError(f"{file.path}: it has too many sections to add any; link it with fewer")
 
     def pieces(
@@ -98,19 +96,18 @@ class Extension:
         rows = [list(row) for row in elf.SECTION.iter_unpack(table)]
         names = bytes(file.section_data(file.sections[header.shstrndx]))
         for name, access, address, content in additions:
-            flags = elf.SHF_ALLOC | (_SHF_WRITE if access & elf.PF_W else elf.SHF_EXECINSTR)
-            rows.append(
-                [len(names), _SHT_PROGBITS, flags, address, address - self._shift, len(content), 0, 0, 8, 0]
-            )
+            flags = elf.SHF_ALLOC | (elf.SHF_WRITE if access & elf.PF_W else elf.SHF_EXECINSTR)
+            place = address, address - self._shift, len(content)
+            rows.append([len(names), elf.SHT_PROGBITS, flags, *place, 0, 0, 8, 0])
             names += name.encode() + b"\0"
         names += bytes(-(offset + len(names)) % 8)
-        rows[header.shstrndx][4:6] = offset, len(names)
+        rows[header.shstrndx][4:6] = offset, len(names)  # its sh_offset and sh_size
         return names, b"".join(elf.SECTION.pack(*row) for row in rows)
 
     def _drop_control_flow_promises(self, original: bytearray) -> None:
         """A moved call pushes its own return address, and a jump may stand where endbr64 was."""
         for each in self._file.segments:
-            if each.type == _PT_GNU_PROPERTY or (each.type == elf.PT_NOTE and each.alignment == 8):
+            if each.type == elf.PT_GNU_PROPERTY or (each.type == elf.PT_NOTE and each.alignment == 8):
                 found = original.find(
                     _CONTROL_FLOW_PROPERTY, each.file_offset, each.file_offset + each.file_size
                 )

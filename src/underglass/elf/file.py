@@ -5,6 +5,7 @@ import os
 import stat
 import struct
 from functools import cached_property
+from itertools import takewhile
 
 from underglass.elf import structures as elf
 from underglass.elf.structures import Header, Section, Segment
@@ -86,14 +87,15 @@ class ElfFile:
         if not header.shoff:
             return []
         # Numbers too large for the file header are kept in section 0.
-        first = elf.SECTION.unpack(self._table(header.shoff, 1, header.shentsize, elf.SECTION, part))
-        count = header.shnum or first[5]
-        names_index = first[6] if header.shstrndx == elf.SHN_XINDEX else header.shstrndx
+        _, *fields = elf.SECTION.unpack(self._table(header.shoff, 1, header.shentsize, elf.SECTION, part))
+        first = Section("", *fields)
+        count = header.shnum or first.size
+        names_index = first.link if header.shstrndx == elf.SHN_XINDEX else header.shstrndx
         table = self._table(header.shoff, count, header.shentsize, elf.SECTION, part)
         rows = list(elf.SECTION.iter_unpack(table))
         if names_index >= len(rows):
             raise self.damaged(part, header.shoff, "has no table of names")
-        names_offset, names_size = rows[names_index][4:6]
+        names_offset, names_size = rows[names_index][4:6]  # sh_offset and sh_size
         names = bytes(self.view(names_offset, names_size, "the section names"))
         return [Section(string_at(names, row[0]), *row[1:]) for row in rows]
 
@@ -123,14 +125,8 @@ class ElfFile:
     def dynamic(self) -> list[tuple[int, int]]:
         """The (d_tag, d_val) pairs of the dynamic segment."""
         segment = self.segment(elf.PT_DYNAMIC)
-        pairs = []
-        for tag, value in elf.DYNAMIC.iter_unpack(
-            whole_rows(self.segment_data(segment), elf.DYNAMIC) if segment else b""
-        ):
-            if tag == elf.DT_NULL:
-                break
-            pairs.append((tag, value))
-        return pairs
+        rows = whole_rows(self.segment_data(segment), elf.DYNAMIC) if segment else b""
+        return list(takewhile(lambda pair: pair[0] != elf.DT_NULL, elf.DYNAMIC.iter_unpack(rows)))
 
     @cached_property
     def tags(self) -> dict[int, int]:

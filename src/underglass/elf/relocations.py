@@ -8,7 +8,7 @@ from underglass.elf.file import ElfFile, whole_rows
 from underglass.elf.structures import Relocation
 from underglass.elf.symbols import dynamic_symbols
 
-_FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC, elf.STT_NOTYPE)
+_MAY_BE_CALLED = (*elf.FUNCTION_TYPES, elf.STT_NOTYPE)
 
 
 class Slot(NamedTuple):
@@ -38,11 +38,6 @@ def relocations(file: ElfFile) -> Iterator[Relocation]:
         yield from map(Relocation._make, elf.RELOCATION.iter_unpack(table))
 
 
-def stored_addresses(file: ElfFile) -> list[int]:
-    """The sorted addends of all relocations: every link address that the loader stores in data."""
-    return sorted({addend for table in _tables(file) for addend in table.cast("Q")[2::3].tolist()})
-
-
 def function_slots(file: ElfFile) -> list[Slot]:
     symbols = dynamic_symbols(file)
     slots = {}
@@ -50,14 +45,13 @@ def function_slots(file: ElfFile) -> list[Slot]:
         # A large library has hundreds of thousands of relative ones, and linkers put those first.
         types = bytes(table[8 :: elf.RELOCATION.size])
         skipped = len(types) - len(types.lstrip(bytes([elf.R_X86_64_RELATIVE])))
-        for address, type, index, addend in elf.RELOCATION.iter_unpack(
-            table[skipped * elf.RELOCATION.size :]
-        ):
+        rest = table[skipped * elf.RELOCATION.size :]
+        for address, type, index, addend in elf.RELOCATION.iter_unpack(rest):
             if type == elf.R_X86_64_IRELATIVE:
                 slots[address] = Slot(address, type, "", addend)
             elif type in (elf.R_X86_64_JUMP_SLOT, elf.R_X86_64_GLOB_DAT):
                 if index >= len(symbols):
                     raise file.damaged("the relocation", address, f"names symbol {index} of {len(symbols)}")
-                if (symbol := symbols[index]).type in _FUNCTION_TYPES:
+                if (symbol := symbols[index]).type in _MAY_BE_CALLED:
                     slots[address] = Slot(address, type, symbol.name, 0)
     return list(slots.values())

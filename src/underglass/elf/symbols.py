@@ -31,10 +31,14 @@ class SymbolTable:
     def _symbol(self, name: int, info: int, _other: int, section: int, address: int, size: int) -> Symbol:
         return Symbol(string_at(self._strings, name), address, size, info & 0xF, info >> 4, section)
 
+    @property
+    def _name_offsets(self) -> memoryview:
+        return self._rows.cast("I")[:: elf.SYMBOL.size // 4]
+
     @cached_property
     def _defined(self) -> dict[int, int]:
         """The first defined symbol with each name offset."""
-        name_offsets = self._rows.cast("I")[:: elf.SYMBOL.size // 4].tolist()
+        name_offsets = self._name_offsets.tolist()
         sections = self._rows.cast("H")[3 :: elf.SYMBOL.size // 2].tolist()
         return dict(compress(zip(name_offsets[::-1], range(len(self))[::-1], strict=True), sections[::-1]))
 
@@ -50,7 +54,7 @@ class SymbolTable:
     @cached_property
     def _by_name(self) -> dict[bytes, list[int]]:
         strings, found = self._strings, defaultdict(list)
-        for index, offset in enumerate(self._rows.cast("I")[:: elf.SYMBOL.size // 4]):
+        for index, offset in enumerate(self._name_offsets):
             found[strings[offset : strings.find(0, offset)]].append(index)
         return found
 
@@ -78,11 +82,9 @@ class SymbolTable:
         for word in map(str.encode, words):
             found = -1
             while (found := self._strings.find(word, found + 1)) >= 0:
-                offsets.update(
-                    range(self._strings.rfind(0, 0, found) + 1, found + 1)
-                )  # names share their ends
-        name_offsets = self._rows.cast("I")[:: elf.SYMBOL.size // 4]
-        return [self[index] for index, offset in enumerate(name_offsets) if offset in offsets]
+                # Names share their ends, so one may start anywhere in the string.
+                offsets.update(range(self._strings.rfind(0, 0, found) + 1, found + 1))
+        return [self[index] for index, offset in enumerate(self._name_offsets) if offset in offsets]
 
     def of_type(self, type: int) -> list[Symbol]:
         """Without decoding the others."""
@@ -94,7 +96,7 @@ class SymbolTable:
         return {
             address: size
             for _, info, _, section, address, size in elf.SYMBOL.iter_unpack(self._rows)
-            if section != elf.SHN_UNDEF and info & 0xF in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+            if section != elf.SHN_UNDEF and info & 0xF in elf.FUNCTION_TYPES
         }
 
 

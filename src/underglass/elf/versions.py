@@ -4,11 +4,11 @@ from struct import Struct
 from typing import NamedTuple
 
 from underglass.elf.file import ElfFile, string_at
+from underglass.elf.structures import DT_VERNEED, DT_VERSYM
 
-DT_VERSYM, DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFE
 _VERNEED = Struct("<HHIII")
 _VERNAUX = Struct("<IHHII")
-_INDEX_MASK = 0x7FFF
+VERSYM_HIDDEN = 0x8000  # in an index: the version is kept only for programs that were linked long ago
 
 
 class Need(NamedTuple):
@@ -16,9 +16,17 @@ class Need(NamedTuple):
     library: str  # as in DT_NEEDED
 
 
+def version_indexes(file: ElfFile, symbol_count: int) -> list[int]:
+    """For each dynamic symbol, in order."""
+    if DT_VERSYM not in file.tags:
+        return [0] * symbol_count
+    table = file.read(file.tags[DT_VERSYM], 2 * symbol_count, "the table of symbol versions")
+    return table.cast("H").tolist()
+
+
 def needed_versions(file: ElfFile, symbol_count: int) -> list[Need | None]:
     """For each dynamic symbol, in order."""
-    if DT_VERSYM not in file.tags or DT_VERNEED not in file.tags:
+    if DT_VERNEED not in file.tags:
         return [None] * symbol_count
     needs, strings, part = {}, file.dynamic_strings, "the table of needed versions"
     address, step = file.tags[DT_VERNEED], 1
@@ -27,10 +35,9 @@ def needed_versions(file: ElfFile, symbol_count: int) -> list[Need | None]:
         auxiliary = address + first
         for _ in range(count):
             _, _, index, version, following = _VERNAUX.unpack(file.read(auxiliary, _VERNAUX.size, part))
-            needs[index & _INDEX_MASK] = Need(string_at(strings, version), string_at(strings, library))
+            needs[index & ~VERSYM_HIDDEN] = Need(string_at(strings, version), string_at(strings, library))
             auxiliary += following
             if not following:
                 break
         address += step
-    indexes = file.read(file.tags[DT_VERSYM], 2 * symbol_count, "the table of symbol versions").cast("H")
-    return [needs.get(index & _INDEX_MASK) for index in indexes]
+    return [needs.get(index & ~VERSYM_HIDDEN) for index in version_indexes(file, symbol_count)]

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from underglass.reports.findings import Stack
     from underglass.symbols.symbolizer import Symbolizer
 
-_EXACT = 1 << 63  # marks a frame that is not a return address
 
 GuestModule = Module
 
@@ -146,9 +145,9 @@ class GuestProcess:
     def stack(self, frames: Iterable[int]) -> "Stack":
         """The names and lines of what `ug_stack` or `GuestThread.frames` gave."""
         from underglass.reports.frames import stack_of
+        from underglass.symbols.unwind.stacks import lookup_addresses
 
-        addresses = (frame - _EXACT if frame >= _EXACT else frame - 1 for frame in frames)
-        located = ((address, self.module_at(address)) for address in addresses)
+        located = ((address, self.module_at(address)) for address in lookup_addresses(frames))
         places = (
             (at, self.symbolizer(module), module.bias) if module else (at, None, 0) for at, module in located
         )

@@ -9,7 +9,7 @@ from underglass.engine.arenas import Arenas, Installed
 from underglass.engine.store import Store
 from underglass.errors import ElfError, warn
 from underglass.linux import proc
-from underglass.symbols.module import Module, ModuleFile, ModuleFinder
+from underglass.symbols.module import Module, ModuleFile, ModuleFinder, span_at
 from underglass.x86.translate.translations import Source
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class CodeSpace:
         return proc.parse_mappings(self._maps.readall())
 
     def module_at(self, address: int) -> Module | None:
-        return next((module for module in self.modules if module.start <= address < module.end), None)
+        return span_at(self.modules, address)
 
     def find_modules(self, start: int, end: int) -> None:
         """In a range whose files have just been mapped."""
@@ -115,7 +115,7 @@ class CodeSpace:
         """The answer for the runtime, and the address of a Parcel for it to install, or 0."""
         arena = self.arenas.at(address)
         if not arena and not is_known_to_change:
-            mapping = next((each for each in self.mappings() if each.start <= address < each.end), None)
+            mapping = span_at(self.mappings(), address)
             if not mapping or "x" not in mapping.permissions:
                 return layouts.NOT_EXECUTABLE if mapping else layouts.NOT_MAPPED, 0
             if not self.module_at(address):

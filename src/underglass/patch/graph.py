@@ -14,7 +14,9 @@ from iced_x86 import Instruction
 from underglass.elf.relocations import Slot
 from underglass.errors import PatchError
 from underglass.patch.routines import Routine
-from underglass.patch.survey import COLD_NAME, Survey
+from underglass.patch.survey import Survey
+from underglass.symbols.demangle import COLD_NAME
+from underglass.symbols.module import span_at
 from underglass.x86.flow import CALLS, Flow
 from underglass.x86.jump_tables import Table, Tracer
 
@@ -164,7 +166,7 @@ class Graph:
         return pads - self.edges_to.keys()
 
     def _part_at(self, address: int) -> Routine | None:
-        return next((part for part in self.parts if part.start <= address < part.end), None)
+        return span_at(self.parts, address)
 
     def _join(self, edge: Edge) -> None:
         source, target, way = edge
@@ -310,7 +312,7 @@ def is_function(survey: Survey, start: int) -> bool:
     if survey.looks_cold(start):
         return False
     routine = survey.routines.at(start)
-    jumps = (to for index, to in routine.targets.items() if routine.flows[index] != Flow.CALL)
+    jumps = routine.jump_targets()
     outside = {to for to in jumps if not routine.start <= to < routine.end and not survey.stub_slot(to)}
     owners = {span[0] for to in outside if (span := survey.file.frames.range_at(to)) and span[0] != to}
     return not any(routine in Graph(survey, owner).parts for owner in owners)

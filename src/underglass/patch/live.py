@@ -25,9 +25,8 @@ class LiveTarget(PatchedTarget):
         while (place := self.place_at(pc := task.registers.pc)) and place.is_jump and pc not in followed:
             followed.add(pc)
             task.jump(trampoline.jump_destination(pc, self.memory.read(pc, trampoline.JUMP_SIZE)))
-        if (
-            place and place.after_hook
-        ):  # or a copy of this address would outlast the hook, and mislead `defer`
+        if place and place.after_hook:
+            # The hook's return address is still under the stack, where it would mislead `defer` later.
             self.memory.write_word(task.registers.sp - 8, 0)
             task.jump(pc + len(trampoline.CLEAR_RETURN_ADDRESS))
             place = self.place_at(task.registers.pc)

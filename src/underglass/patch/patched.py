@@ -93,10 +93,10 @@ class PatchedTarget(Target):
             for task in [task for task in self.tasks if task.registers.pc in span]:
                 pc = task.registers.pc  # it may be at a hole, which is no instruction of the program's
                 code = self.memory.read_some(pc, trampoline.JUMP_SIZE)
-                if trampoline.is_jump(code) and not self.loader.module_at(
-                    trampoline.jump_destination(pc, code)
-                ):
-                    task.jump(trampoline.jump_destination(pc, code))
+                if trampoline.is_jump(code):
+                    destination = trampoline.jump_destination(pc, code)
+                    if not self.loader.module_at(destination):
+                        task.jump(destination)
             self.memory.write(span.start, original)
         self._undo_log.clear()
 
@@ -187,12 +187,8 @@ class PatchedTarget(Target):
     def on_system_call(self, task: Task, call: ptrace.SystemCall) -> None:
         """The linker closes a file once it has mapped it."""
         closed = not call.entering and task.registers.system_call == SYSTEM_CALLS["close"]
-        if (
-            closed
-            and self.watches_closely
-            and self._loading
-            and self.loader.module_at(call.pc) is self.loader.linker
-        ):
+        is_watched = self.watches_closely and self._loading
+        if closed and is_watched and self.loader.module_at(call.pc) is self.loader.linker:
             self.on_modules(self._scan_modules())
 
     # The CodeSpace of the patchers
@@ -251,10 +247,8 @@ class PatchedTarget(Target):
     def _pin_interrupted_code(self) -> None:
         """Handlers that are running will return to the addresses in their signal frames."""
         for task in self.tasks:
-            stack, offset = (
-                self.memory.read_some(task.registers.sp, _STACK_SEARCHED),
-                -injection.SIGNAL_FRAME_PC,
-            )
+            stack = self.memory.read_some(task.registers.sp, _STACK_SEARCHED)
+            offset = -injection.SIGNAL_FRAME_PC  # the pc lies before the mark
             while (offset := stack.find(injection.SIGNAL_FRAME_MARK, offset) + 1) > 0:
                 (pc,) = struct.unpack_from("<Q", stack, offset - 1 + injection.SIGNAL_FRAME_PC)
                 if patcher := self.patcher_at(pc):

@@ -6,9 +6,11 @@ if control may reach it in a way that we cannot redirect. Where in doubt, it is 
 
 import struct
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cached_property
 
 from underglass.elf import structures as elf
+from underglass.elf.relocations import Slot
 from underglass.errors import PatchError
 from underglass.symbols.module import ModuleFile
 from underglass.x86 import idioms, trampoline
@@ -16,6 +18,7 @@ from underglass.x86.flow import CALLS, Flow, Sweep, padding_size
 from underglass.x86.references import References
 
 _MOST_PADDING = 64
+_PLT_ENTRY_SIZE = 16
 _CODE_ALIGNMENT = 16
 
 
@@ -37,6 +40,10 @@ class Routine(Sweep):
     @cached_property
     def landing_pads(self) -> frozenset[int]:
         return frozenset(self._routines.file.frames.landing_pads(self.start))
+
+    def jump_targets(self) -> Iterator[int]:
+        """Of its direct jumps and branches."""
+        return (to for index, to in self.targets.items() if self.flows[index] != Flow.CALL)
 
     def can_move(self, index: int) -> bool:
         return index not in self._overlaid and trampoline.can_move(self, index)
@@ -101,10 +108,10 @@ class Routine(Sweep):
             return frozenset()
         formed = set(self.addresses_formed())
         labels = {address for address in formed if self.start < address < self.end}
-        found = set(
-            range(self.start + -self.start % _CODE_ALIGNMENT, self.end, _CODE_ALIGNMENT) if labels else ()
-        )
-        for table in formed - labels if labels else ():
+        if not labels:
+            return frozenset()
+        found = set(range(self.start + -self.start % _CODE_ALIGNMENT, self.end, _CODE_ALIGNMENT))
+        for table in formed - labels:
             rows = self._routines.file.elf.view_from(table)[: 4 * len(self)]
             for label in labels:
                 for (offset,) in struct.iter_unpack("<i", rows[: len(rows) & ~3]):
@@ -181,6 +188,13 @@ class Routines:
             ended = not flow.falls_through or (ended and sweep.is_padding(index))
         self._edges[position:position] = edges
         self._divided.update(edges, [start])
+
+    def slot_jumped_through(self, address: int) -> Slot | None:
+        """For a PLT entry, or a function that does nothing else."""
+        code = bytes(self.file.elf.view_from(address)[:_PLT_ENTRY_SIZE])
+        return (
+            self.file.slots_by_address.get(idioms.slot_jumped_through(code, address) or 0) if code else None
+        )
 
     def may_end_branch(self, end: int, target: int) -> bool:
         """False if the bytes before `end` are known to be something other than a branch to `target`."""

@@ -9,20 +9,18 @@ from underglass.elf import structures as elf
 from underglass.elf.relocations import Slot, relocations
 from underglass.elf.structures import Symbol
 from underglass.patch.routines import Routine, Routines
+from underglass.symbols.demangle import COLD_NAME
 from underglass.symbols.unwind.stacks import LoadedModule, Unwinder
 from underglass.symbols.unwind.tables import build_table
-from underglass.x86.flow import CALLS, Flow, Sweep
+from underglass.x86.flow import CALLS, Flow
 from underglass.x86.idioms import returns_from_signal
 from underglass.x86.jump_tables import Table
 
-COLD_NAME = re.compile(r"\.(cold(\.\d+)?|eh|__part\.\d+)$")
 _NEVER_RETURNS = re.compile(
     r"abort|_?exit|_Exit|quick_exit|pthread_exit|v?errx?|_*(sig)?longjmp(_chk)?|__assert(_perror)?_fail"
     r"|__(stack_)?chk_fail|_Unwind_Resume|_ZSt9terminatev|_ZSt\d+__throw_\w+"
     r"|__cxa_(throw\w*|rethrow|bad_cast|bad_typeid|call_unexpected|call_terminate)"
 )
-_LONGEST_STUB = 11  # endbr64; bnd jmp *slot(%rip)
-_STUB_STARTS = (b"\xff\x25", b"\xf2\xff\x25", b"\xf3\x0f\x1e\xfa\xff\x25", b"\xf3\x0f\x1e\xfa\xf2\xff\x25")
 _STACK = 1 << 46  # a made-up stack pointer, far from any file
 
 
@@ -62,23 +60,16 @@ class Survey:
         frames = self._unwinder.unwind({"rip": address, "rsp": _STACK, "rbp": _STACK + (1 << 20)}, read, 2)
         return frames[1].address != _STACK if len(frames) > 1 else None
 
-    @cached_property
-    def slots(self) -> dict[int, Slot]:
-        return {slot.link_address: slot for slot in self.file.slots}
-
     def stub_slot(self, address: int) -> Slot | None:
         """The GOT slot that the PLT entry at an address jumps through."""
-        code = bytes(self.file.elf.view_from(address)[:_LONGEST_STUB])
-        if not code.startswith(_STUB_STARTS) or self.name(address):
-            return None
-        sweep = Sweep(code, address)
-        return self.slots.get(sweep.memory_target(sweep.flows.index(Flow.INDIRECT_JUMP)) or 0)
+        slot = self.routines.slot_jumped_through(address)
+        return slot if slot and not self.name(address) else None
 
     def callee(self, routine: Routine, index: int) -> int | Slot | None:
         """Where a call or a jump leads, unless that is computed."""
         if (target := routine.targets.get(index)) is not None:
             return self.stub_slot(target) or target
-        return self.slots.get(routine.memory_target(index) or 0)
+        return self.file.slots_by_address.get(routine.memory_target(index) or 0)
 
     def may_return(self, callee: int | Slot | None) -> bool:
         if not isinstance(callee, int):
@@ -95,9 +86,8 @@ class Survey:
         if routine.end < span[1] or Flow.RETURN in routine.flows or Flow.INDIRECT_JUMP in routine.flows:
             return False
         last = next((index for index in reversed(range(len(routine))) if not routine.is_padding(index)), 0)
-        jumps = (to for index, to in routine.targets.items() if routine.flows[index] != Flow.CALL)
         ends = routine.flows[last] in CALLS or not routine.flows[last].falls_through
-        return ends and all(routine.start <= target < routine.end for target in jumps)
+        return ends and all(routine.start <= target < routine.end for target in routine.jump_targets())
 
     @cached_property
     def _relocated(self) -> dict[int, int]:

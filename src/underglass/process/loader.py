@@ -3,7 +3,7 @@
 from underglass.errors import ElfError, warn
 from underglass.linux import proc
 from underglass.process.space import Space
-from underglass.symbols.module import Module, ModuleFinder
+from underglass.symbols.module import Module, ModuleFinder, span_at
 
 # Both glibc and musl call this empty function around each change, for debuggers (link.h, struct r_debug).
 _NOTICE = "_dl_debug_state"
@@ -50,7 +50,7 @@ class Loader:
         return module._replace(is_main=is_program and not any(each.is_main for each in self.modules))
 
     def module_at(self, address: int) -> Module | None:
-        return next((module for module in self.modules if module.start <= address < module.end), None)
+        return span_at(self.modules, address)
 
     @property
     def linker(self) -> Module | None:

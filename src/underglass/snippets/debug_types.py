@@ -23,8 +23,7 @@ from underglass.snippets.types import (
 
 # The optimiser's copies of a function, which may take other arguments than its source says.
 _CLONE = re.compile(r"\.(isra|constprop|part|argprom|argelim|specialized)\b")
-_DW_CC_normal = 1
-_DW_OP_piece, _DW_OP_stack_value = b"\x93", b"\x9f"
+_PIECE, _STACK_VALUE = bytes([dw.DW_OP_piece]), bytes([dw.DW_OP_stack_value])
 _C_FAMILY = ("C", "C++")
 
 
@@ -53,11 +52,8 @@ class _Record(Struct):
 def convert_type(type: dwarf.Type) -> Type | None:
     """None for void and for a function."""
     # `resolved` would search the whole program for the definition of a struct that is only declared.
-    for _ in range(100):
-        if type.kind == "typedef" or type.kind in dwarf.QUALIFIERS:
-            type = type.target
-    if type.kind in dwarf.RECORDS:
-        return _Record(type)
+    if type.bare.kind in dwarf.RECORDS:
+        return _Record(type.bare)
     type = type.resolved
     if type.kind in ("void", "function"):
         return None
@@ -83,8 +79,7 @@ def _value(type: dwarf.Type) -> Type:
 
 def is_altered(function: Function, symbol: str) -> bool:
     """Whether the code is known not to be called as its source says."""
-    convention = function.entry.holder(dw.DW_AT_calling_convention).number(dw.DW_AT_calling_convention)
-    return bool(_CLONE.search(symbol)) or convention not in (None, _DW_CC_normal)
+    return bool(_CLONE.search(symbol)) or function.states_other_convention
 
 
 def _placed_parameters(function: Function) -> set[str] | None:
@@ -92,13 +87,13 @@ def _placed_parameters(function: Function) -> set[str] | None:
 
     Those that it keeps have a place. None for GCC, which gives such a copy another name.
     """
-    if (function.entry.unit.root.text(dw.DW_AT_producer) or "").startswith("GNU "):
+    if function.entry.unit.is_from_gcc:
         return None
     return {
         each.name or ""
         for each in function.entry.children(dw.DW_TAG_formal_parameter)
         if (place := each.value(dw.DW_AT_location)) is not None
-        and not (isinstance(place, bytes) and (place[:1] == _DW_OP_piece or place[-1:] == _DW_OP_stack_value))
+        and not (isinstance(place, bytes) and (place[:1] == _PIECE or place[-1:] == _STACK_VALUE))
     }
 
 

@@ -65,6 +65,7 @@ class Snippet:
         self._defaults = defaults
         self._is_expression = is_expression  # then other names are arguments, or the target's
         self._parameters = [each.arg for each in definition.args.posonlyargs + definition.args.args]
+        self._takes_call = len(self._parameters) > len(defaults)
         self._assignments = Counter(self._parameters)
         self._failures: list[tuple[str, state.Counter]] = []
         if definition.args.vararg or definition.args.kwarg or definition.args.kwonlyargs:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from underglass.errors import SnippetError
 from underglass.snippets.source import Snippet
-from underglass.snippets.state import ALIGNMENT as ALIGNMENT
 from underglass.snippets.state import Array, Counter, HashMap, Histogram, State, Tally, Variable
 
 _KINDS: dict[str, Callable[..., State]] = {

@@ -7,6 +7,8 @@ from underglass.runtime.layouts import HOOK_DEPTH
 from underglass.snippets.types import Signature, Type
 from underglass.x86.codegen.registers import EVERYTHING
 
+SiteKind = Literal["entry", "exit", "before_call", "after_call", "other"]
+
 
 class TargetFunction(NamedTuple):
     address: int  # of the code: an IFUNC must be resolved
@@ -45,7 +47,7 @@ class Target(Protocol):
 class Site(NamedTuple):
     """A point. "exit" is at a `ret`; the two kinds for calls lie on either side of a `call` instruction."""
 
-    kind: Literal["entry", "exit", "before_call", "after_call", "other"]
+    kind: SiteKind
     signature: Signature | Callable[[], Signature | None] | None = None  # called only if a snippet needs it
     live: int = EVERYTHING
     is_go: bool = False  # Go's registers, and a small stack

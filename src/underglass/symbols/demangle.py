@@ -2,6 +2,8 @@
 
 import re
 
+# The symbol of a part that the compiler moved out of a function. It is jumped to, and is no function itself.
+COLD_NAME = re.compile(r"\.(cold(\.\d+)?|eh|__part\.\d+)$")
 # Rust's legacy scheme is an Itanium nested name that ends in a hash, with punctuation escaped.
 _RUST_HASH = r"::h[0-9a-f]{16}(?: \(\..*\))?$"
 _RUST_ESCAPE = r"\$u([0-9a-f]{2,4})\$|(?<![^:])_(?=\$)|\$(?:SP|BP|RF|LT|GT|LP|RP|C)\$|\.\."

@@ -5,18 +5,32 @@ from bisect import insort
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from underglass.elf import structures as elf
 from underglass.elf.eh_frame import FrameIndex
-from underglass.elf.file import ElfFile
+from underglass.elf.file import MAGIC, ElfFile
 from underglass.elf.relocations import Slot, function_slots
 from underglass.elf.structures import Segment, Symbol
 from underglass.elf.symbols import SymbolTable, dynamic_symbols, static_symbols
 from underglass.errors import ElfError
 from underglass.linux import proc
 
-_FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+
+class _Span(Protocol):
+    @property
+    def start(self) -> int: ...
+
+    @property
+    def end(self) -> int: ...
+
+
+Span = TypeVar("Span", bound=_Span)
+
+
+def span_at(spans: Iterable[Span], address: int) -> Span | None:
+    """The first module, mapping or routine that holds an address."""
+    return next((each for each in spans if each.start <= address < each.end), None)
 
 
 class ModuleFile:
@@ -44,8 +58,8 @@ class ModuleFile:
         return function_slots(self.elf)
 
     @cached_property
-    def slot_addresses(self) -> frozenset[int]:
-        return frozenset(slot.link_address for slot in self.slots)
+    def slots_by_address(self) -> dict[int, Slot]:
+        return {slot.link_address: slot for slot in self.slots}
 
     @cached_property
     def code(self) -> list[Segment]:
@@ -53,7 +67,7 @@ class ModuleFile:
 
     @cached_property
     def exports(self) -> dict[str, Symbol]:
-        return {symbol.name: symbol for symbol in self.dynamic_symbols if _is_function(symbol)}
+        return {symbol.name: symbol for symbol in self.dynamic_symbols if symbol.is_defined_function}
 
     @cached_property
     def functions(self) -> dict[int, list[Symbol]]:
@@ -71,7 +85,7 @@ class ModuleFile:
         return _by_address(symbol for table in tables for symbol in table.of_type(elf.STT_GNU_IFUNC))
 
     @cached_property
-    def _has_go(self) -> bool:
+    def has_go(self) -> bool:
         return bool(self.elf.section(".go.buildinfo"))
 
     @cached_property
@@ -80,30 +94,27 @@ class ModuleFile:
 
     def is_go(self, link_address: int) -> bool:
         """The C in a Go program has unwind information in .eh_frame, and the Go has none."""
-        return self._has_go and not self.frames.range_at(link_address)
+        return self.has_go and not self.frames.range_at(link_address)
 
     def symbol(self, name: str) -> Symbol | None:
         return self.dynamic_symbols.find(name) or self.static_symbols.find(name)
 
 
-def _is_function(symbol: Symbol) -> bool:
-    return symbol.type in _FUNCTION_TYPES and symbol.section_index != elf.SHN_UNDEF
-
-
 def _by_address(symbols: Iterable[Symbol]) -> dict[int, list[Symbol]]:
     found: dict[int, list[Symbol]] = {}
-    for symbol in filter(_is_function, symbols):
+    for symbol in symbols:
+        if not symbol.is_defined_function:
+            continue
         if "@" in symbol.name:
             symbol = symbol._replace(name=symbol.name.partition("@")[0])
         aliases = found.setdefault(symbol.link_address, [symbol])
         if aliases[0] is not symbol and all(symbol.name != each.name for each in aliases):
-            insort(aliases, symbol, key=_obscurity)
+            insort(aliases, symbol, key=_resolvers_first)
     return found
 
 
-def _obscurity(symbol: Symbol) -> tuple[bool, bool, int, int]:
-    underscores = len(symbol.name) - len(symbol.name.lstrip("_"))
-    return symbol.type != elf.STT_GNU_IFUNC, symbol.binding == elf.STB_LOCAL, underscores, len(symbol.name)
+def _resolvers_first(symbol: Symbol) -> tuple[bool, tuple[bool, int, int]]:
+    return symbol.type != elf.STT_GNU_IFUNC, symbol.obscurity
 
 
 class Module(NamedTuple):
@@ -142,10 +153,11 @@ class ModuleFinder:
         """
         if "x" not in mapping.permissions or "p" not in mapping.permissions or not mapping.inode:
             return None
-        file = self._open(pid, mapping, mapping.start <= entry < mapping.end)
+        if not (file := self._open(pid, mapping, mapping.start <= entry < mapping.end)):
+            return None
         size = mapping.end - mapping.start
-        for segment in file.code if file else ():
-            if file and -segment.file_size < segment.file_offset - mapping.file_offset < size:
+        for segment in file.code:
+            if -segment.file_size < segment.file_offset - mapping.file_offset < size:
                 bias = mapping.start - mapping.file_offset + segment.file_offset - segment.link_address
                 return Module.at(file, bias, bias + file.elf.header.entry == entry)
         return None
@@ -160,7 +172,7 @@ class ModuleFinder:
                 key = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
                 if key not in self._files:
                     with open(path, "rb") as file:
-                        if file.read(4) != b"\x7fELF":
+                        if file.read(4) != MAGIC:
                             return None
                     self._files[key] = ModuleFile(ElfFile.open(path, mapping.path))
                 return self._files[key]

@@ -8,9 +8,7 @@ from underglass.elf.file import ElfFile
 from underglass.elf.structures import Symbol
 from underglass.elf.symbols import dynamic_symbols, static_symbols
 
-_PLACED_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC, elf.STT_OBJECT, elf.STT_NOTYPE)
-_NOT_PLACED = (elf.SHN_UNDEF, 0xFFF1)  # and SHN_ABS
-_STT_FILE = 4
+_PLACED_TYPES = (*elf.FUNCTION_TYPES, elf.STT_OBJECT, elf.STT_NOTYPE)
 
 
 class SymbolMap:
@@ -50,15 +48,15 @@ class SymbolMap:
             if nearest and addresses[number] != nearest[0][0].link_address:
                 break
             symbol = self.table[number]
-            if symbol.name and symbol.type in _PLACED_TYPES and symbol.section_index not in _NOT_PLACED:
+            if symbol.name and symbol.type in _PLACED_TYPES and symbol.is_placed:
                 nearest.append((symbol, number))
         sized = [each for each in nearest if each[0].size]
         covering = [each for each in sized or nearest if link_address < self._end(each[0])]
         if not covering:
             return None
-        symbol, number = min(covering, key=lambda each: _obscurity(each[0]))
+        symbol, number = min(covering, key=lambda each: _fewest_underscores(each[0]))
         # A file's symbol precedes its local symbols (System V ABI, "Symbol Table").
-        source = self._infos.rfind(_STT_FILE, 0, number) if symbol.binding == elf.STB_LOCAL else -1
+        source = self._infos.rfind(elf.STT_FILE, 0, number) if symbol.binding == elf.STB_LOCAL else -1
         return symbol, (self.table[source].name or None) if source >= 0 else None
 
     def _end(self, symbol: Symbol) -> int:
@@ -71,5 +69,6 @@ class SymbolMap:
         return symbol.link_address + max(symbol.size, 1)
 
 
-def _obscurity(symbol: Symbol) -> tuple[int, bool, int]:
-    return len(symbol.name) - len(symbol.name.lstrip("_")), symbol.binding == elf.STB_LOCAL, len(symbol.name)
+def _fewest_underscores(symbol: Symbol) -> tuple[int, bool, int]:
+    is_local, underscores, length = symbol.obscurity
+    return underscores, is_local, length

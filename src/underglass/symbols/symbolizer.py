@@ -87,9 +87,8 @@ class Symbolizer:
         if not self.info:
             return None
         symbol = self.symbols.table.find(name)
-        is_plain = (
-            symbol and symbol.type == STT_FUNC and symbol.binding != STB_LOCAL
-        )  # not an IFUNC's resolver
+        # At an IFUNC's address is its resolver, and a local symbol may be one of several.
+        is_plain = symbol and symbol.type == STT_FUNC and symbol.binding != STB_LOCAL
         found = self.info.function_at(symbol.link_address) if symbol and is_plain else None
         with skipping(f"the definition of {name}"):
             if found and found.signature:

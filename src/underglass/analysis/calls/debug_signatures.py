@@ -27,10 +27,10 @@ from underglass.analysis.calls.types import (
     Void,
 )
 from underglass.analysis.calls.values.shapes import MAX_NESTING, shape_of, size_of
+from underglass.analysis.calls.vocabulary import ADDRESS
 from underglass.dwarf import types as dwarf
 from underglass.x86 import abi
 
-ADDRESS = Integer(8, "address")
 # A larger struct is most often a handle, whose address says more than a line of its fields would.
 MOST_VALUES = 24
 MOST_BYTES = 4096
@@ -113,7 +113,7 @@ def _by_value(declared: dwarf.Type, is_rust: bool) -> Type:
 def _pointer(type: dwarf.Type, is_rust: bool) -> Type:
     if type.kind == "pointer" and not is_rust and (width := _character_size(type.target)):
         return Pointer(Text(UNTIL_ZERO, width))
-    target = _bare(type.target)
+    target = type.target.bare
     is_buffer = type.kind == "pointer" and target.kind == "base" and target.size == 1
     # What a pointer to a pointer leads to would look like the pointer itself.
     if target.kind == "pointer" or (is_buffer and target.encoding != "bool"):
@@ -124,7 +124,7 @@ def _pointer(type: dwarf.Type, is_rust: bool) -> Type:
 
 @lru_cache(1024)
 def _pointer_to(declared: dwarf.Type) -> Type:
-    type = _bare(declared)
+    type = declared.bare
     if type.is_declaration or not 0 < (type.size or 0) <= MOST_BYTES or len(type.members) > MOST_VALUES:
         return ADDRESS
     target = _in_place(declared, 0)
@@ -215,15 +215,6 @@ def _rust_slice(type: dwarf.Type) -> Type:
     element = _in_place(type.members[0].type.target, 2)
     contents = Text(length) if type.name in ("&str", "&mut str") else Array(element, length)
     return Struct((Field("data_ptr", Pointer(contents), 0), Field("length", Integer(8, "unsigned"), 8)), 16)
-
-
-def _bare(type: dwarf.Type) -> dwarf.Type:
-    """Like `resolved`, without its search of every unit for the definition of an opaque type."""
-    for _ in range(MAX_NESTING):
-        if type.kind != "typedef" and type.kind not in dwarf.QUALIFIERS:
-            break
-        type = type.target
-    return type
 
 
 def _character_size(type: dwarf.Type) -> int:

@@ -1,33 +1,18 @@
-"""Prototypes from debug information.
+"""Prototypes from debug information: finds the function that an address or a symbol stands for."""
 
-DWARF gives a function's signature as the source has it. That says where the arguments are only if the
-function follows the platform's convention, so one that may not follow it gets no prototype at all.
-"""
-
-import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from underglass.analysis.calls.types import Prototype
 from underglass.elf import structures as elf
 from underglass.elf.file import ElfFile
-from underglass.elf.structures import Symbol
 from underglass.elf.symbols import SymbolTable, dynamic_symbols, static_symbols
 from underglass.errors import DwarfError, ElfError, warn
 from underglass.symbols.debug_files import DebugFiles, find_debug_files
-from underglass.symbols.demangle import demangle
 
 if TYPE_CHECKING:  # Imported when first used: most files have no debug information.
     from underglass.dwarf.declarations import Function
     from underglass.dwarf.info import DebugInfo
-
-DW_AT_GNU_all_call_sites, DW_AT_call_all_calls = 0x2117, 0x7A
-DW_CC_normal = 0x01
-DW_OP_fbreg, DW_OP_breg6, DW_OP_breg7 = b"\x91", b"\x76", b"\x77"
-
-# A suffix marks a copy. These only rename it, or choose its instruction set; any other, such as .isra,
-# .constprop, .part or .cold, may take other arguments. A _ZT symbol is a thunk.
-_ORIGINAL = r"(?!_ZT)[^.]+(\.(\d+|lto_priv|llvm|__uniq|localalias|default|(arch_|sse|ssse|avx|fma)\w*))*"
 
 
 class DebugPrototypes:
@@ -65,19 +50,19 @@ class DebugPrototypes:
             return None
 
     @cached_property
-    def _tables(self) -> list[SymbolTable]:
+    def _tables(self) -> tuple[SymbolTable, SymbolTable]:
+        """The dynamic one, and the fullest static one."""
         assert self._files
-        return [dynamic_symbols(self._file), static_symbols(self._files.file) or static_symbols(self._file)]
+        return dynamic_symbols(self._file), static_symbols(self._files.file) or static_symbols(self._file)
 
     def _entered_at(self, link_address: int) -> "Function | None":
-        function = self._info.function_at(link_address) if self._info else None
-        return function if function and function.link_address == link_address else None
+        return self._info.function_entered_at(link_address) if self._info else None
 
     def _named(self, name: str) -> "Function | None":
         if not self._info:
             return None
         dynamic = self._tables[0].named(name)  # one for each version
-        symbols = list(filter(_is_function, dynamic))
+        symbols = [symbol for symbol in dynamic if symbol.is_defined_function]
         if not dynamic:  # A static function may share an import's name.
             symbols = list(filter(None, [self._tables[1].find(name)]))
         resolvers = {symbol.link_address for symbol in symbols if symbol.type == elf.STT_GNU_IFUNC}
@@ -97,38 +82,15 @@ class DebugPrototypes:
         return placed
 
     def _prototype(self, function: "Function | None") -> Prototype | None:
-        if not function or not _is_described(function) or not self._follows_convention(function):
+        if not function or not _is_described(function):
             return None
+        from underglass.analysis.calls.debug_conventions import follows_convention
         from underglass.analysis.calls.debug_signatures import prototype_of
 
+        if not follows_convention(function, *self._tables):
+            return None
         assert function.signature
-        return prototype_of(function.signature, _language(function), _is_from_gcc(function))
-
-    def _follows_convention(self, function: "Function") -> bool:
-        from underglass.dwarf.constants import DW_AT_abstract_origin, DW_AT_calling_convention
-
-        entry = function.entry
-        convention = entry.holder(DW_AT_calling_convention).number(DW_AT_calling_convention)
-        if convention not in (None, DW_CC_normal) or _language(function) not in ("C", "C++", "Rust"):
-            return False
-        if (address := function.link_address) is None:
-            return True
-        if not _is_from_gcc(function) and _lacks_parameters(function):
-            return False
-        is_exported = any(map(_is_function, self._tables[0].at(address)))
-        if is_exported and not (function.linkage_name or "").startswith("_ZT"):
-            return True
-        symbols = list(filter(_is_function, self._tables[1].at(address)))
-        if symbols and not any(re.fullmatch(_ORIGINAL, symbol.name) for symbol in symbols):
-            return False
-        if _is_from_gcc(function):  # It names every copy, and each has an origin.
-            return bool(symbols) or DW_AT_abstract_origin not in entry.attributes
-        # LLVM changes a local function in place, and seldom says so.
-        return any(symbol.binding != elf.STB_LOCAL for symbol in symbols) or _is_unoptimised(function)
-
-
-def _is_function(symbol: Symbol) -> bool:
-    return symbol.type in (elf.STT_FUNC, elf.STT_GNU_IFUNC) and symbol.section_index != elf.SHN_UNDEF
+        return prototype_of(function.signature, function.language, function.entry.unit.is_from_gcc)
 
 
 def _is_described(function: "Function") -> bool:
@@ -137,41 +99,3 @@ def _is_described(function: "Function") -> bool:
     if signature is None or function.ranges:
         return signature is not None
     return signature.is_prototyped and (bool(signature.parameters) or signature.result.kind != "void")
-
-
-def _lacks_parameters(function: "Function") -> bool:
-    """Clang leaves out an unused parameter of a class with a destructor. The mangled name still has it."""
-    if _language(function) != "C++" or not function.signature:
-        return False
-    text = demangle(function.linkage_name or "")
-    listed = text[: text.rfind(")")]
-    while (shorter := re.sub(r"\([^()]*\)|<[^<>()]*>", "", listed)) != listed:
-        listed = shorter
-    named = [each for each in listed.rpartition("(")[2].split(", ") if each not in ("", "...")]
-    return "(" in listed and len(named) > sum(
-        not each.is_artificial for each in function.signature.parameters
-    )
-
-
-def _language(function: "Function") -> str | None:
-    """After link-time optimisation the source's unit has it; after dwz, the function's own."""
-    entries = [*reversed(function.entry.origins), function.entry]
-    return next(filter(None, (entry.unit.language for entry in entries)), None)
-
-
-def _is_from_gcc(function: "Function") -> bool:
-    from underglass.dwarf.constants import DW_AT_producer
-
-    return (function.entry.unit.root.text(DW_AT_producer) or "").startswith("GNU ")
-
-
-def _is_unoptimised(function: "Function") -> bool:
-    """LLVM lists calls only when it optimises, and otherwise keeps every parameter in the frame."""
-    from underglass.dwarf.constants import DW_AT_location, DW_TAG_formal_parameter
-
-    entry = function.entry
-    if DW_AT_call_all_calls in entry.attributes or DW_AT_GNU_all_call_sites in entry.attributes:
-        return False
-    places = [each.value(DW_AT_location) for each in entry.children(DW_TAG_formal_parameter)]
-    in_frame = (DW_OP_fbreg, DW_OP_breg6, DW_OP_breg7)
-    return bool(places) and all(isinstance(place, bytes) and place.startswith(in_frame) for place in places)

@@ -14,7 +14,7 @@ from underglass.elf import structures as elf
 from underglass.errors import PatchError, UnderglassError, warn
 from underglass.patch.live import Library, LiveTarget
 from underglass.patch.patcher import Point, When
-from underglass.patch.routines import Routine
+from underglass.patch.routines import Routine, Routines
 from underglass.process.space import Host
 from underglass.process.task import Task
 from underglass.symbols.module import Module
@@ -25,7 +25,6 @@ from underglass.x86.trampoline import Hook
 
 _RELOCATED_NOTICE = 1
 _NO_FILE = "its code is in the vDSO, was made at run time, or has a file that cannot be read"
-_PLT_ENTRY_SIZE = 16
 
 
 class _Loaded(NamedTuple):
@@ -182,11 +181,8 @@ class HookedTarget(LiveTarget):
             routine, index = self.patchers[caller].locate(return_address)
         except PatchError:
             return None  # nothing follows the call, or we cannot tell what kind it is
-        if (
-            not index
-            or routine.flows[index - 1] not in CALLS
-            or _calls_through_slot(caller, routine, index - 1)
-        ):
+        follows_call = index and routine.flows[index - 1] in CALLS
+        if not follows_call or _calls_through_slot(self.library.routines(caller.file), routine, index - 1):
             return None
         # Two names may have one address, as memcpy and memmove do. Prefer the one that the caller loads.
         near = [it for it in hooked.imports if any(routine.start < use.end <= routine.end for use in it.uses)]
@@ -199,15 +195,14 @@ class HookedTarget(LiveTarget):
         point = Point(address, When.ARRIVAL)
         hook = Hook(
             self.runtime.address("ug_go_return_hook" if function.is_go else "ug_return_hook"),
-            (address + 2**31) % 2**32 - 2**31,
+            (address + 2**31) % 2**32 - 2**31,  # its low half, signed, for ReturnRecord.site
             repeatable=True,
         )
         try:
             if not (patcher := self.patcher_at(address - 1)):
                 raise PatchError(_NO_FILE)
-            if self._can_return_to(patcher.module, address) and hook not in (
-                others := patcher.hooks_at(point)
-            ):
+            others = patcher.hooks_at(point)
+            if self._can_return_to(patcher.module, address) and hook not in others:
                 self._check_not_signal_return(patcher.module, address)
                 patcher.commit(patcher.prepare({point: (hook, *others)}))
         except UnderglassError as error:
@@ -224,9 +219,8 @@ class HookedTarget(LiveTarget):
         return not at_end and routine.flows[index] != Flow.HALT and link_address not in routine.landing_pads
 
 
-def _calls_through_slot(module: Module, routine: Routine, index: int) -> bool:
+def _calls_through_slot(routines: Routines, routine: Routine, index: int) -> bool:
     """Such a call has its own hook if it is wanted. Its callee may have jumped on to another function."""
     if routine.flows[index] == Flow.INDIRECT_CALL:
-        return routine.memory_target(index) in module.file.slot_addresses
-    code = bytes(module.file.elf.view_from(routine.targets[index])[:_PLT_ENTRY_SIZE])
-    return idioms.slot_jumped_through(code, routine.targets[index]) in module.file.slot_addresses
+        return routine.memory_target(index) in routines.file.slots_by_address
+    return routines.slot_jumped_through(routine.targets[index]) is not None

@@ -1,6 +1,7 @@
 """Records the calls, system calls, signals and ends of a process in a journal."""
 
 import errno
+import os
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from underglass.analysis.calls import _reader, layouts
@@ -231,8 +232,8 @@ class RecordedTarget(HookedTarget):
 
     def on_exit(self, task: Task, status: int) -> None:
         self._open.pop(task, None)
-        killer = signals.name(status & 0x7F) if status & 0x7F else None
-        text = self._recording.presenter.exit(status >> 8 & 0xFF, killer, task.tid == task.pid)
+        killer = signals.name(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else None
+        text = self._recording.presenter.exit(os.WEXITSTATUS(status), killer, task.tid == task.pid)
         self._journal.event(task.tid, layouts.RECORD_END, text)
 
 

@@ -9,7 +9,7 @@ from underglass.analysis.calls.names import readable
 from underglass.errors import UnderglassError, printable, warn
 from underglass.process.space import Space
 from underglass.process.task import Task
-from underglass.symbols.module import Module, ModuleFile
+from underglass.symbols.module import Module, ModuleFile, span_at
 from underglass.symbols.symbolizer import Symbolizer
 from underglass.symbols.unwind.stacks import Frame, LoadedModule, Unwinder
 from underglass.symbols.unwind.tables import build_directory, build_table
@@ -72,7 +72,7 @@ class Stacks:
         """A line for the frame, after one for each call that was inlined there."""
         frame = Frame.from_word(word)
         modules = self._layouts[layout] if layout < len(self._layouts) else ()
-        module = next((each for each in modules if each.start <= frame.lookup_address < each.end), None)
+        module = span_at(modules, frame.lookup_address)
         symbolizer = self._symbolizer(module.file) if module else None
         found = symbolizer.frames(frame.lookup_address - module.bias) if module and symbolizer else []
         places = [(each.function and self._spell(each.function), each.path, each.line) for each in found]

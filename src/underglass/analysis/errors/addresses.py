@@ -10,6 +10,7 @@ from underglass.linux.proc import Mapping
 from underglass.reports.findings import Note
 from underglass.reports.frames import frames_at
 from underglass.symbols.demangle import demangle
+from underglass.symbols.module import span_at
 from underglass.x86.registers import RED_ZONE_SIZE
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def describe(process: GuestProcess, thread: GuestThread, address: int, friendly:
         return notes
     if notes := _on_stack(process, thread, mappings, address, subject, friendly):
         return notes
-    mapping = next((each for each in mappings if each.start <= address < each.end), None)
+    mapping = span_at(mappings, address)
     if not mapping:
         return (Note(f"{subject} not stack'd, malloc'd or (recently) free'd"),)
     if mapping.path == "[heap]":

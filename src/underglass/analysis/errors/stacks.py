@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from underglass.analysis.errors.layouts import STACK_ZONE, StackTable, StoredStack
+from underglass.symbols.module import span_at
 
 if TYPE_CHECKING:
     from underglass import GuestProcess
@@ -11,8 +12,6 @@ if TYPE_CHECKING:
     from underglass.symbols.symbolizer import Symbolizer
 
 History = list[tuple[int, "Module"]]  # each with the id that the next new stack got
-
-_EXACT = 1 << 63  # marks a frame that is not a return address
 
 
 class Stacks:
@@ -40,17 +39,19 @@ class Stacks:
 
     def addresses(self, id: int) -> list[int]:
         """Innermost first, each inside its instruction."""
+        from underglass.symbols.unwind.stacks import lookup_addresses
+
         if not id:
             return []
         start = STACK_ZONE + 8 * id
         count = StoredStack.from_buffer_copy(self._process.read(start, StoredStack.SIZE)).count
         frames = memoryview(self._process.read(start + StoredStack.SIZE, 8 * count)).cast("Q")
-        return [frame - _EXACT if frame >= _EXACT else frame - 1 for frame in frames]
+        return lookup_addresses(frames)
 
     def module_at(self, id: int, address: int) -> "Module | None":
         """The one that was there when the stack was first seen."""
         earlier = (module for first, module in reversed(self._modules) if first <= id)
-        return next((module for module in earlier if module.start <= address < module.end), None)
+        return span_at(earlier, address)
 
     def symbol_at(self, id: int, address: int) -> str:
         """For one of a stack's addresses. Empty if there is none."""

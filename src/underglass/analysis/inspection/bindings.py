@@ -13,7 +13,7 @@ from underglass.elf.structures import Symbol
 from underglass.elf.versions import Need, needed_versions
 from underglass.errors import ElfError, ProcessError, warn
 from underglass.linux import proc
-from underglass.symbols.module import Module, ModuleFile, ModuleFinder
+from underglass.symbols.module import Module, ModuleFile, ModuleFinder, span_at
 
 VDSO = "[vdso]"
 State = Literal["not yet bound", "bound", "interposed", "absent"]
@@ -107,7 +107,7 @@ class Snapshot:
         expected = self._supplier(module.file, name, need) if slot.name else module.file
         rightful = expected.name if expected else None
         if holder is None:
-            mapped = next((each for each in self._mappings if each.start <= value < each.end), None)
+            mapped = span_at(self._mappings, value)
             place = (mapped.path or "anonymous memory") if mapped else "unmapped memory"
             return Binding(address, name, "interposed", value, place, None, rightful)
 

@@ -8,8 +8,8 @@ from underglass.analysis.ledger.layouts import MOST_FRAMES, STACK_UNIT, KeptStac
 from underglass.linux.proc import Memory
 from underglass.reports.core_options import CoreOptions
 from underglass.reports.findings import Stack, StackFrame
-from underglass.symbols.module import Module
-from underglass.symbols.unwind.stacks import Frame
+from underglass.symbols.module import Module, span_at
+from underglass.symbols.unwind.stacks import lookup_addresses
 
 _LONGEST_NAME = 64
 
@@ -37,7 +37,7 @@ class Names(Stacks):
         data = data[: KeptStack.SIZE + 8 * kept.depth]
         if data not in self._known:
             words = memoryview(data)[KeptStack.SIZE :].cast("Q")
-            frames = tuple(at for word in words if not is_ours(at := Frame.from_word(word).lookup_address))
+            frames = tuple(at for at in lookup_addresses(words) if not is_ours(at))
             name = memory.read_some(kept.function, _LONGEST_NAME).partition(b"\0")[0]
             modules = tuple(self._module_at(kept.layout, at) for at in frames)
             self._known[data] = Calls(name.decode(errors="replace"), frames, modules)
@@ -46,9 +46,7 @@ class Names(Stacks):
     def _module_at(self, layout: int, address: int) -> Module | None:
         if (layout, address) not in self._modules:
             modules = self._layouts[layout] if layout < len(self._layouts) else ()
-            self._modules[layout, address] = next(
-                (it for it in modules if it.start <= address < it.end), None
-            )
+            self._modules[layout, address] = span_at(modules, address)
         return self._modules[layout, address]
 
     def named(self, calls: Calls) -> Stack:

@@ -12,7 +12,7 @@ from underglass.snippets import intrinsics
 from underglass.snippets.compiler import arithmetic, library, shared
 from underglass.snippets.compiler.arithmetic import Merge, Number, integer
 from underglass.snippets.compiler.context import Context, Refusal, suggest
-from underglass.snippets.compiler.program import Program, RawMemory
+from underglass.snippets.compiler.foreign import RawMemory, TargetNames
 from underglass.snippets.compiler.values import Computed, Function, Known, Text, Value, is_literal
 from underglass.snippets.source import Snippet
 
@@ -36,6 +36,7 @@ _UNARY: dict[type[ast.unaryop], Callable[[Any], Any]] = {
     ast.Invert: operator.invert,
 }
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+_COLLECTIONS = (tuple, list, set, frozenset, range, dict)
 _MOST_MEMBERS = 256  # after `in`; each is one comparison
 _LARGEST_EXPONENT = 4096  # for ** and << on constants, which Python would work out at any cost
 
@@ -76,7 +77,7 @@ class Expressions(ABC):
             value.name = value.name or name
             return shared.KINDS[type(value)](self.context, value)
         if value is intrinsics.target:
-            return Program(self.context)
+            return TargetNames(self.context)
         return RawMemory(self.context) if value is intrinsics.memory else Known(self.context, value)
 
     def _in_python(self, function: Callable[..., Any], *values: Any) -> Any:
@@ -254,9 +255,7 @@ class Expressions(ABC):
             integer(value.number(), "what is looked for in a range")
             self._compare(value, ast.GtE(), Known(context, known.start), False, other if wanted else label)
             self._compare(value, ast.Lt(), Known(context, known.stop), wanted, label)
-        elif isinstance(container, Several) or isinstance(
-            known, tuple | list | set | frozenset | range | dict
-        ):
+        elif isinstance(container, Several) or isinstance(known, _COLLECTIONS):
             members: Any = container.values if isinstance(container, Several) else known
             if len(members) > _MOST_MEMBERS:
                 raise Refusal(

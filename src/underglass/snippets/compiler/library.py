@@ -7,7 +7,7 @@ from typing import Any
 from underglass.ir.code import Buffer, Operand
 from underglass.ir.operations import WORD
 from underglass.snippets import events, intrinsics, layouts
-from underglass.snippets.compiler import arithmetic, program
+from underglass.snippets.compiler import arithmetic, foreign
 from underglass.snippets.compiler.arithmetic import Number, integer, scalar
 from underglass.snippets.compiler.context import VDSO_CLOCK, Context, Refusal
 from underglass.snippets.compiler.values import Known, Text, Value, combine, constant
@@ -91,24 +91,21 @@ def _buffer(context: Context, address: Value, size: Value, limit: Value | None =
 
 def _cast(context: Context, type: Value, value: Value) -> Number:
     name = constant(type, str, "the type")
-    parsed = program.parse_type(context, name)
+    parsed = foreign.parse_type(context, name)
     if isinstance(parsed, Struct):
         raise Refusal(f'cast to a pointer: ug.cast("{name} *", address)')
     to = scalar(parsed, "the type")
     if not isinstance(to, Float):
         return arithmetic.decode(context, arithmetic.to_integer(context, value.number()).operand, to)
-    bits = (
-        value.in_float
-        if isinstance(value, program.UntypedResult)
-        else arithmetic.encode(context, value.number(), to)
-    )
-    return arithmetic.decode(context, bits, to)
+    if isinstance(value, foreign.UntypedResult):
+        return arithmetic.decode(context, value.in_float, to)
+    return arithmetic.decode(context, arithmetic.encode(context, value.number(), to), to)
 
 
 def _clock(context: Context) -> Number:
     # A hardened kernel's vDSO may want more stack than a goroutine has.
     is_usable = context.target.is_live and not context.site.is_go
-    return Number(context.helper("clock", program.function_address(context, VDSO_CLOCK) if is_usable else 0))
+    return Number(context.helper("clock", foreign.function_address(context, VDSO_CLOCK) if is_usable else 0))
 
 
 def _extreme(name: str) -> Callable[..., Number]:
@@ -145,4 +142,5 @@ _BODIES: dict[object, Callable[..., Any]] = {
 # By identity, since what a snippet tries to call may not be hashable.
 FUNCTIONS = {id(function): body for function, body in _BODIES.items()}
 # With constant arguments, Python itself runs these at insertion.
-PURE = {id(function) for function in (abs, bool, float, int, len, max, min, ord, range)}
+BUILT_INS: tuple[Any, ...] = (abs, bool, float, int, len, max, min, ord, range)
+PURE = set(map(id, BUILT_INS))

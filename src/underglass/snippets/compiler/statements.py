@@ -9,11 +9,11 @@ from underglass.ir.code import Code, Temp
 from underglass.ir.liveness import liveness
 from underglass.ir.passes import remove_unreachable
 from underglass.snippets import intrinsics
-from underglass.snippets.compiler import arithmetic, call
+from underglass.snippets.compiler import arithmetic, call, library
 from underglass.snippets.compiler.arithmetic import Merge, Number, NumberType, integer
 from underglass.snippets.compiler.context import Context, Refusal, suggest
 from underglass.snippets.compiler.expressions import OPERATORS, Expressions, Several
-from underglass.snippets.compiler.program import Program
+from underglass.snippets.compiler.foreign import TargetNames
 from underglass.snippets.compiler.values import Computed, Known, Text, Value, constant
 from underglass.snippets.source import Snippet
 from underglass.snippets.target import Site, Target
@@ -27,7 +27,7 @@ _IN_EXPRESSIONS = {
     "NULL": 0,
     "true": True,
     "false": False,
-    **{function.__name__: function for function in (abs, bool, float, int, len, max, min, ord, range)},
+    **{function.__name__: function for function in library.BUILT_INS},
 }
 
 
@@ -64,8 +64,7 @@ def translate(
                     "a snippet at a point takes one parameter, the call: read call.args[0] and so on"
                 )
             context.skip_if_nested()
-            takes_call = len(snippet._parameters) > len(snippet._defaults)
-            _Body(context, snippet, whole).run([call.Call(context)] * takes_call, {})
+            _Body(context, snippet, whole).run([call.Call(context)] if snippet._takes_call else [], {})
         except _NeedsSign:
             continue
         except Refusal as refusal:
@@ -176,7 +175,7 @@ class _Body(Expressions):
             advice = suggest(name, [*parameters, *context.target.names()], advice)
             cause = "is no parameter or global, and locals and thread-locals cannot be named"
             raise Refusal(f"`{name}` {cause}: {advice}")
-        return Program(context).attribute(name)
+        return TargetNames(context).attribute(name)
 
     def _assign_local(self, name: str, value: Value) -> None:
         context = self.context

@@ -32,13 +32,16 @@ class Frame(NamedTuple):
         return self.address if self.exact else self.address - 1
 
 
+def lookup_addresses(words: Iterable[int]) -> list[int]:
+    """The `lookup_address` of each frame that ug_unwind has stored."""
+    return [word - _EXACT if word >= _EXACT else word - 1 for word in words]
+
+
 class LoadedModule(NamedTuple):
     start: int
     end: int
     bias: int  # a runtime address less its link address
-    table: Callable[
-        [], bytes
-    ]  # gives the result of build_table; called when a stack first reaches the module
+    table: Callable[[], bytes]  # gives build_table's result, when a stack first reaches the module
 
 
 class Unwinder:

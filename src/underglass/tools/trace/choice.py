@@ -46,5 +46,6 @@ class FilterChoice:
 def _pick(chosen: Filter, names: Sequence[str], module: Module) -> str | None:
     if chosen.words is not None:  # demangling is slow
         names = [name for name in names if any(word in name for word in chosen.words)]
+    # All are tried, since a rule that matches no name is reported.
     matching = [name for name in names if chosen.matches(spellings(name), module)]
     return matching[0] if matching else None

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from underglass.analysis.calls.journal import Style
@@ -66,9 +65,7 @@ class Trace(Iterator[Call]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     __del__ = close
@@ -97,11 +94,8 @@ def trace(
     """
     if isinstance(target, str):
         raise InputError(f"the target is the string {target!r}; give a list such as ['ls', '-l'], or a pid")
-    for name, value in {
-        "string_limit": string_limit,
-        "array_limit": array_limit,
-        "stack_depth": stack_depth,
-    }.items():
+    numbers = {"string_limit": string_limit, "array_limit": array_limit, "stack_depth": stack_depth}
+    for name, value in numbers.items():
         if not 0 <= value <= LARGEST[name]:
             raise InputError(f"{name} is {value}; give a number from 0 to {LARGEST[name]}")
     style = Style(stack_depth=stack_depth)

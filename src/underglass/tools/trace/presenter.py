@@ -1,6 +1,5 @@
 """The names, prototypes and event lines of a trace, as ltrace's text or as JSON."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from underglass.analysis.calls.functions import Function, Module
@@ -97,5 +96,6 @@ def _definer(name: str, modules: tuple[Module, ...]) -> Module | None:
 
 
 def _members(**members: object) -> str:
-    text: str = import_module("json").dumps(members)
-    return text[1:-1]
+    import json
+
+    return json.dumps(members)[1:-1]

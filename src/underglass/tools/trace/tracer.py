@@ -1,7 +1,6 @@
 """One run of the tracer, from its options to its output."""
 
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import NamedTuple
 
 from underglass.analysis.calls.journal import Journal, Style
@@ -43,7 +42,8 @@ class Tracer(Recorder):
         explicit = bool(options.imports or options.libraries)
         self._options = options
         self._uses_default = options.default_imports and not explicit
-        self._choice = FilterChoice(["@MAIN"] if self._uses_default else options.imports, *options[1:3])
+        imports = ["@MAIN"] if self._uses_default else options.imports
+        self._choice = FilterChoice(imports, options.entries, options.libraries)
         style = style._replace(output="counts" if options.counts else "json" if options.json else "text")
         prototypes = PrototypeLibrary(options.prototype_paths)
         presenter = Presenter(
@@ -84,5 +84,6 @@ class Tracer(Recorder):
         totals = self._journal.totals()
         if not self._options.json:
             return summary.table(totals)
-        dumps = import_module("json").dumps
-        return (dumps({"type": "total", **total._asdict()}) for total in summary.by_time(totals))
+        import json
+
+        return (json.dumps({"type": "total", **total._asdict()}) for total in summary.by_time(totals))

@@ -8,14 +8,13 @@ from underglass.layout import SharedStruct, i32, u8, u16, u32, u64
 MAX_RECORD = 1 << 20
 MAX_VARIADICS = 64
 
-# Program.flags. The first four say what the embedder must provide.
+# Program.flags. The first three say what `struct ug_values` must be given.
 FLOATS_AT_ENTRY = 1
 FLOATS_AT_RETURN = 2
 ARGUMENTS_AT_RETURN = 4
-WANTS_ERRNO = 8
-SYSTEM_CALL = 16
-NULL_FAILS = 32
-NESTED_POINTERS = 64  # a block may hold pointers to follow
+SYSTEM_CALL = 8
+NULL_FAILS = 16
+NESTED_POINTERS = 32  # a block may hold pointers to follow
 
 # Node.kind. The integers come first: the plain numbers up to GUESS, and the two with names last.
 SIGNED, UNSIGNED, HEX, ADDRESS, GUESS, OCTAL, CHAR, BOOL, BITVEC, ENUM, FLAGS = range(11)

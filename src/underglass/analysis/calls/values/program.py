@@ -17,7 +17,7 @@ from underglass.analysis.calls.values.nodes import (
     shifted,
 )
 from underglass.analysis.calls.values.shapes import fixed_count, shape_of, unwrapped
-from underglass.analysis.calls.vocabulary import named_type
+from underglass.analysis.calls.vocabulary import STRING, named_type
 from underglass.x86 import abi
 
 __all__ = ["Limits", "compile_prototype"]
@@ -26,7 +26,6 @@ FORMAT_SIZE = 4096  # the arguments that a format names beyond this are shown as
 WIDEST_CHARACTER = 4
 CREATING = 0x40 | 0x400000  # O_CREAT and __O_TMPFILE, without which open(2) is passed no mode
 GUESS = Integer(8, "guess")
-STRING = Pointer(Text(types.UNTIL_ZERO))
 NOWHERE = abi.Place((abi.Word("nowhere"),))
 SOURCES: dict[abi.Source, int] = {
     "integer": layouts.FROM_INTEGER,
@@ -168,7 +167,7 @@ class _Compiler:
         if isinstance(type, types.Failing) and isinstance(inner := unwrapped(type), Integer | Pointer):
             header.failure_mask = (1 << 8 * (inner.size if isinstance(inner, Integer) else 8)) - 1
             null_fails = isinstance(inner, Pointer) or inner.style == "address"
-            header.flags |= layouts.WANTS_ERRNO | layouts.NULL_FAILS * null_fails
+            header.flags |= layouts.NULL_FAILS * null_fails
         compiled = self.nodes.compile(Pointer(type) if place.indirect else type, scope)
         self.exit.follow(compiled, 0, place)
         return Argument(compiled.node, may_be_missing=len(self.exit.words) > header.result_words)

@@ -16,12 +16,11 @@ from underglass.patch.layouts import SavedHeader, Saving
 from underglass.patch.saved_state import describe
 from underglass.snippets import hook
 from underglass.snippets._image import IMAGE
-from underglass.snippets.state import State
-from underglass.snippets.storage import ALIGNMENT, Storage
+from underglass.snippets.state import ALIGNMENT, State
+from underglass.snippets.storage import Storage
 from underglass.symbols.module import Module
 from underglass.x86.trampoline import REACH, Hook
 
-_DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 25, 27
 _CODE_ALIGNMENT = 16
 
 
@@ -148,8 +147,8 @@ def first_code(file: ElfFile) -> set[int]:
     is_program = file.header.type == elf.ET_EXEC or tags.get(elf.DT_FLAGS_1, 0) & elf.DF_1_PIE
     if is_program or file.interpreter:
         starts.add(file.header.entry)
-    if not is_program and tags.get(_DT_INIT_ARRAYSZ):
-        slot = tags[_DT_INIT_ARRAY]
+    if not is_program and tags.get(elf.DT_INIT_ARRAYSZ):
+        slot = tags[elf.DT_INIT_ARRAY]
         stored = int.from_bytes(file.read(slot, 8, "DT_INIT_ARRAY"), "little")
         starts.add(next((row.addend for row in relocations(file) if row.link_address == slot), stored))
     elif not is_program:

@@ -50,7 +50,7 @@ def parse_type(context: Context, text: str) -> Type | None:
     return type
 
 
-class Program(Value):
+class TargetNames(Value):
     what = "ug.target"
 
     def item(self, index: Value) -> Value:
