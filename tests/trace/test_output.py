@@ -3,7 +3,10 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 from tracing import PRELUDE
@@ -167,3 +170,30 @@ def test_leaving_the_iterator_early_lets_the_program_finish(compile_c):
     with ug.trace([program], calls="labs") as calls:
         assert next(calls).arguments == [0]
     assert os.waitstatus_to_exitcode(os.waitpid(calls.pid, 0)[1]) == 5
+
+
+def test_only_a_cold_part_is_left_out_for_its_name(compile_c):
+    program = compile_c(
+        """int start(void) __asm__("main.coldStart"), part(void) __asm__("main.cold.1");
+        int start(void) { return 1; }
+        int part(void) { return 2; }
+        int main(void) { return start() + part(); }"""
+    )
+    assert [call.name for call in ug.trace([program], functions="main.*")] == ["main.coldStart"]
+
+
+def test_the_locale_that_python_gives_itself_stays_out_of_a_traced_program(compile_c):
+    program = compile_c(PRELUDE + 'int main(void) { return !!getenv("LC_CTYPE"); }')
+    script = """if True:
+        import os, sys, underglass as ug
+        print(os.environ["LC_CTYPE"], [call.result for call in ug.trace(sys.argv[1:], calls="getenv")])"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, program], env={"PATH": os.environ["PATH"]}, capture_output=True
+    )
+    assert done.stdout.split()[1:] == [b"[None]"], done.stderr
+
+
+@pytest.mark.parametrize("target", ["ls", Path("ls"), ["sleep", 1]])
+def test_a_target_that_is_no_list_of_words_is_refused(target):
+    with pytest.raises(ug.UnderglassError, match=r"give (a list|strings)"):
+        ug.trace(target)

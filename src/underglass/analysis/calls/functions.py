@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 from underglass.analysis.calls.types import Integer, Prototype
 from underglass.elf.structures import R_X86_64_JUMP_SLOT
 from underglass.symbols import ifunc
+from underglass.symbols.demangle import COLD_NAME
 from underglass.symbols.module import Module as Module
 from underglass.x86.references import SlotUse, slot_uses
 
@@ -55,8 +56,7 @@ def entries(module: Module, choice: Choice) -> Iterator[Function]:
         return
     words, file = choice.entry_words(), module.file
     for address, symbols in (file.functions if words is None else file.functions_containing(words)).items():
-        # A .cold part is jumped to in the middle of a call, and is no function.
-        name = choice.pick_entry([each.name for each in symbols if ".cold" not in each.name], module)
+        name = choice.pick_entry([each.name for each in symbols if not COLD_NAME.search(each.name)], module)
         if name is None:
             continue
         function = Function("entry", name, module, module.bias + address)

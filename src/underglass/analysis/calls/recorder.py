@@ -7,7 +7,6 @@ from functools import partial
 from underglass.analysis.calls.recording import RecordedTarget, Recording
 from underglass.patch.live import Library
 from underglass.process.starting import Command as Command
-from underglass.process.starting import environment_block as environment_block
 from underglass.process.supervisor import Supervisor
 
 

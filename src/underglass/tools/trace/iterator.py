@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from underglass.analysis.calls.journal import Style
-from underglass.analysis.calls.recorder import Command, environment_block
 from underglass.analysis.calls.values.program import Limits
+from underglass.api.commands import command_for
 from underglass.errors import InputError
 from underglass.tools.trace.tracer import LARGEST, Options, Tracer
 
@@ -92,8 +92,6 @@ def trace(
     program's own calls to libraries are traced. `follow` takes in child processes, and `prototypes` are
     the paths of -F. Raises an UnderglassError if the target cannot be traced or a filter is wrong.
     """
-    if isinstance(target, str):
-        raise InputError(f"the target is the string {target!r}; give a list such as ['ls', '-l'], or a pid")
     numbers = {"string_limit": string_limit, "array_limit": array_limit, "stack_depth": stack_depth}
     for name, value in numbers.items():
         if not 0 <= value <= LARGEST[name]:
@@ -113,8 +111,8 @@ def trace(
     )
     if isinstance(target, int):
         return Trace(Tracer([target], options, style))
-    command = Command([os.fspath(word) for word in target], None if env is None else environment_block(env))
-    return Trace(Tracer([command], options, style))
+    with command_for(target, env, None, None, None, None) as command:
+        return Trace(Tracer([command], options, style))
 
 
 def _listed(filters: str | Sequence[str]) -> Sequence[str]:
