@@ -11,8 +11,9 @@ int64_t ug_process_distance;
 void ug_stop_to_ask(struct ug_question *question);
 
 /* With no controller, the signal that asks would run a handler of the program's. Where the controller cannot
- * be named, that happens once, and a question from inside the handler finds the first one unheard. */
-static bool is_safe_to_ask(struct ug_question *question)
+ * be named, that happens once, and a question from inside the handler finds the first one unheard.
+ * Inlined, its frame would stay under the question, and Go leaves a hook little stack. */
+static __attribute__((noinline)) bool is_safe_to_ask(struct ug_question *question)
 {
     struct ug_process *process = ug_process();
     uint64_t action[4] = {0};
