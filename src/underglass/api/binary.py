@@ -20,7 +20,7 @@ from underglass.patch.layouts import Saving
 from underglass.patch.patcher import Patcher, Point, When
 from underglass.patch.routines import Routines
 from underglass.patch.saved_state import saving_to
-from underglass.snippets.hook import Hook
+from underglass.snippets.hook import SnippetHook
 from underglass.symbols.demangle import demangle
 from underglass.symbols.module import Module, ModuleFile
 
@@ -58,7 +58,7 @@ class Binary(Program):
     def _patcher(self, module: Module) -> Patcher:
         return self._checker
 
-    def _place(self, hook: Hook) -> int:
+    def _place(self, hook: SnippetHook) -> int:
         return self._space.place(hook)
 
     def _run(self, action: Callable[[], Result]) -> Result:
@@ -105,7 +105,7 @@ class Binary(Program):
                 raise InputError(f"{path}: not a regular file; give the name of the copy")
         return os.path.realpath(path)
 
-    def _hooks(self) -> Iterable[Hook]:
+    def _hooks(self) -> Iterable[SnippetHook]:
         return {id(link.code): link.code for chain in self._chains.at.values() for link in chain}.values()
 
     def _patch(self, saving: Saving | None, partial: bool) -> list[points.Point]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from underglass.api import points
 from underglass.patch.patcher import Patcher, Point
-from underglass.snippets import hook
 from underglass.snippets.compiler.context import StateSymbol
+from underglass.snippets.hook import SnippetHook
 from underglass.x86.trampoline import Hook
 
 
@@ -14,7 +14,7 @@ class Link(NamedTuple):
     owner: object
     point: points.Point
     where: tuple[Patcher, Point]
-    code: hook.Hook
+    code: SnippetHook
     tag: int
     first: bool
     rank: int  # comes before the order of insertion
@@ -56,9 +56,10 @@ class Chains:
 class Placed:
     """The address of each hook's code. Equal code is placed once, however often it is inserted."""
 
-    def __init__(self, place: Callable[[hook.Hook], int]) -> None:
+    def __init__(self, place: Callable[[SnippetHook], int]) -> None:
         self._place = place
-        self._by_content: dict[Hashable, tuple[hook.Hook, int]] = {}  # the hook keeps its state's id in use
+        # A key holds the id of state, which the hook keeps from being used again.
+        self._by_content: dict[Hashable, tuple[SnippetHook, int]] = {}
 
     def hook(self, link: Link) -> Hook:
         code = link.code.machine_code

@@ -50,6 +50,18 @@ class Names:
                 return module, _only(name, module, found)
         return None
 
+    def only_copy(self, name: str, modules: Sequence[Module]) -> tuple[Module, Symbol] | None:
+        """The optimiser's copy that has taken a function's place. A `.part` lacks its first statements."""
+        for module in modules:
+            if copies := self.catalog(module).copies(name):
+                if len(copies) == 1 and ".part." not in copies[0].name:
+                    return module, copies[0]
+                raise InputError(
+                    f"{module.path}: of `{name}` the optimiser left only {listed(it.name for it in copies)}: "
+                    "give one of those names"
+                )
+        return None
+
     def symbol(self, name: str) -> TargetFunction | TargetVariable | int | None:
         if self.is_live and name.startswith("__vdso_"):
             return self._in_vdso(name)

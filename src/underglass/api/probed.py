@@ -15,7 +15,7 @@ from underglass.errors import warn
 from underglass.linux import proc
 from underglass.linux.proc import Memory
 from underglass.linux.signals import Signal
-from underglass.patch.live import LOADER_NOTICE, Library, LiveTarget
+from underglass.patch.live import HOOK_CALL_SIZE, LOADER_NOTICE, Library, LiveTarget
 from underglass.patch.patcher import Point, When
 from underglass.process.bell import Bell
 from underglass.process.rings import Ring
@@ -23,13 +23,14 @@ from underglass.process.space import Host
 from underglass.process.task import Task
 from underglass.runtime.layouts import HOOK_DEPTH, Question
 from underglass.snippets._image import IMAGE
-from underglass.snippets.hook import Hook
+from underglass.snippets.hook import SnippetHook
 from underglass.snippets.layouts import ASK_STOP, LANES, MOST_CALLERS
 from underglass.snippets.storage import Storage
 from underglass.symbols.module import Module, ModuleFile
-from underglass.x86 import injection, trampoline
+from underglass.x86 import injection
 from underglass.x86.codegen.hook import SNAPSHOT_SIZE, read_snapshot
 from underglass.x86.codegen.registers import GENERAL_NAMES
+from underglass.x86.trampoline import Hook
 
 Hold = Literal["libraries", "first instruction"]
 _SHARED_STEP = 1 << 20
@@ -86,7 +87,7 @@ class ProbedTarget(LiveTarget):
         self._spare = memory[size:], address + size
         return memory[:size], address
 
-    def place(self, hook: Hook) -> int:
+    def place(self, hook: SnippetHook) -> int:
         hook.bind(self.storage)
         address = self.reserve_code(hook.size, self.loader.modules[0])
         self.write_code(address, hook.link(address, self.storage, self.runtime.base))
@@ -97,7 +98,7 @@ class ProbedTarget(LiveTarget):
         self.is_patched = True
         return address
 
-    def take_out(self, address: int, hook: trampoline.Hook) -> None:
+    def take_out(self, address: int, hook: Hook) -> None:
         """One of our own arrival hooks."""
         if patcher := self.patcher_at(address):
             point = Point(address, When.ARRIVAL)
@@ -188,16 +189,17 @@ class ProbedTarget(LiveTarget):
         if (question := self.question(task)) and question.request == ASK_STOP:
             snapshot = self.memory.read(question.first, SNAPSHOT_SIZE)
             registers = read_snapshot(snapshot, question.first, HOOK_DEPTH)
-            registers["rip"] = self._point_of(registers["rsp"] - HOOK_DEPTH - 16)
+            registers["rip"] = self._point_of(registers["rsp"] - HOOK_DEPTH - HOOK_CALL_SIZE)
         elif (place := self.place_at(registers["rip"])) and place.original and not place.rax_pushed:
             registers |= {"rip": place.original, "rsp": registers["rsp"] + place.stack}
         elif self.is_ours(registers["rip"]) and (slot := self.find_hook_return(registers["rsp"])):
-            return {"rip": self._point_of(slot), "rsp": slot + 16 + HOOK_DEPTH}
+            return {"rip": self._point_of(slot), "rsp": slot + HOOK_CALL_SIZE + HOOK_DEPTH}
         return {name: registers[name] for name in _REPORTED}
 
     def _point_of(self, slot: int) -> int:
         """The program's next instruction, from where a hook's return address is. The gate moves that up."""
-        place = self.place_at(self.memory.read_word(slot)) or self.place_at(self.memory.read_word(slot + 16))
+        read = self.memory.read_word
+        place = self.place_at(read(slot)) or self.place_at(read(slot + HOOK_CALL_SIZE))
         return place.original if place else 0
 
     # Modules

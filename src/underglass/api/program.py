@@ -24,7 +24,7 @@ from underglass.patch.patcher import Patcher, When
 from underglass.patch.routines import Routines
 from underglass.patch.survey import Survey
 from underglass.snippets.compiler.context import suggest
-from underglass.snippets.hook import Hook, compile_hook
+from underglass.snippets.hook import SnippetHook, compile_hook
 from underglass.snippets.source import Snippet
 from underglass.symbols import module as loaded
 from underglass.symbols.demangle import COLD_NAME
@@ -77,7 +77,7 @@ class Program(ABC):
         """None once the module has gone."""
 
     @abstractmethod
-    def _place(self, hook: Hook) -> int:
+    def _place(self, hook: SnippetHook) -> int:
         """Link a hook, write its code and give the address. Called inside `_run`."""
 
     @abstractmethod
@@ -126,7 +126,9 @@ class Program(ABC):
         modules = self._matching(module)
         if not isinstance(name, str):
             raise InputError(f"{name!r} is not a name: give a string, or for an address use instruction()")
-        if found := self._names.find(name, modules, elf.FUNCTION_TYPES) or self._only_copy(name, modules):
+        if found := self._names.find(name, modules, elf.FUNCTION_TYPES) or self._names.only_copy(
+            name, modules
+        ):
             home, symbol = found
             if copies := self._names.catalog(home).copies(symbol.name):
                 warn(
@@ -140,18 +142,6 @@ class Program(ABC):
         known = (spelling for spelling, symbol in spellings if symbol.type in elf.FUNCTION_TYPES)
         advice = suggest(name, known, "it may be inlined, stripped, or in a library that is not loaded")
         raise InputError(f"{modules[0].path}: there is no function `{name}`: {advice}")
-
-    def _only_copy(self, name: str, modules: list[loaded.Module]) -> tuple[loaded.Module, Symbol] | None:
-        """A `.part` lacks the function's first statements, so it cannot stand for it."""
-        for module in modules:
-            if copies := self._names.catalog(module).copies(name):
-                if len(copies) == 1 and ".part." not in copies[0].name:
-                    return module, copies[0]
-                raise InputError(
-                    f"{module.path}: of `{name}` the optimiser left only {listed(it.name for it in copies)}: "
-                    "give one of those names"
-                )
-        return None
 
     def _function(self, module: loaded.Module, symbol: Symbol) -> Function:
         address = module.bias + symbol.link_address
@@ -255,7 +245,7 @@ class Program(ABC):
             name = getattr(snippet, "__name__", repr(snippet))
             raise SnippetError(f"{name} is not a snippet: put @ug.snippet above its `def`")
         patch = Patch(self, f"{snippet.__name__} at {len(points)} point(s)")
-        compiled: dict[Hashable, Hook] = {}
+        compiled: dict[Hashable, SnippetHook] = {}
         with self.batch():
             for point, tag in points:
                 if not isinstance(point, Point) or point._program is not self:
@@ -271,8 +261,8 @@ class Program(ABC):
         return patch
 
     def _hooks_at(
-        self, point: Point, snippet: Snippet, compiled: dict[Hashable, Hook]
-    ) -> Iterator[tuple[Spot, Patcher, Hook]]:
+        self, point: Point, snippet: Snippet, compiled: dict[Hashable, SnippetHook]
+    ) -> Iterator[tuple[Spot, Patcher, SnippetHook]]:
         try:
             for spot in point._spots(snippet):
                 if not (patcher := self._patcher(spot.module)):
@@ -281,7 +271,7 @@ class Program(ABC):
         except SnippetError as error:
             raise SnippetError(f"{error} (for {point._description})") from None
 
-    def _compile(self, spot: Spot, compiled: dict[Hashable, Hook]) -> Hook:
+    def _compile(self, spot: Spot, compiled: dict[Hashable, SnippetHook]) -> SnippetHook:
         site = spot.site._replace(live=spot.live(self._routines(spot.module.file)))
         key = spot.snippet, site._replace(signature=None)
         if hook := compiled.get(key):

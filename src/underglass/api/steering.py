@@ -24,7 +24,7 @@ from underglass.process.space import Host
 from underglass.process.starting import Command
 from underglass.process.supervisor import Supervisor
 from underglass.process.task import Task
-from underglass.snippets.hook import Hook
+from underglass.snippets.hook import SnippetHook
 from underglass.symbols import module as loaded
 
 _NUDGE, _MOST_NUDGES = 0.0005, 4000  # seconds for which threads run on to a better place, and how often
@@ -87,7 +87,7 @@ class Steered(Program):
             raise self._gone_error()
         return self._target.patchers.get(module)
 
-    def _place(self, hook: Hook) -> int:
+    def _place(self, hook: SnippetHook) -> int:
         return self._target.place(hook)
 
     def _run(self, action: Callable[[], Result]) -> Result:

@@ -14,8 +14,8 @@ from underglass.errors import PatchError
 from underglass.patch import _image as saver
 from underglass.patch.layouts import SavedHeader, Saving
 from underglass.patch.saved_state import describe
-from underglass.snippets import hook
 from underglass.snippets._image import IMAGE
+from underglass.snippets.hook import SnippetHook
 from underglass.snippets.state import ALIGNMENT, State
 from underglass.snippets.storage import Storage
 from underglass.symbols.module import Module
@@ -56,7 +56,7 @@ class FileSpace:
             )
 
     def lay_out(
-        self, hooks: Iterable[hook.Hook], private: Iterable[State], saving: Saving | None
+        self, hooks: Iterable[SnippetHook], private: Iterable[State], saving: Saving | None
     ) -> Hook | None:
         """Place all state. With `saving`, gives the hook that moves it to its file."""
         for state in private:
@@ -83,7 +83,7 @@ class FileSpace:
         entry = image + saver.IMAGE.symbols["ug_save_hook"]
         return Hook(entry, block_address - entry)
 
-    def place(self, code: hook.Hook) -> int:
+    def place(self, code: SnippetHook) -> int:
         address = self.reserve_code(code.size, self._module)
         self.write_code(address, code.link(address, self._storage, self._helpers))
         return address

@@ -12,6 +12,8 @@ from underglass.x86 import trampoline
 from underglass.x86.registers import SYSTEM_CALL_SIZE
 from underglass.x86.trampoline import Hook, Place
 
+# A trampoline pushes a hook's word and its return address. The gate's two words lie just above them.
+HOOK_CALL_SIZE = 16
 _DEEPEST_HOOK = 4096  # bytes of stack
 
 
@@ -67,7 +69,7 @@ class LiveTarget(PatchedTarget):
 
     def _enter_hook(self, task: Task, place: Place, hook: Hook, distance: int) -> None:
         back = task.registers.pc + distance
-        task.jump(hook.code, place.stack - HOOK_DEPTH - 16)
+        task.jump(hook.code, place.stack - HOOK_DEPTH - HOOK_CALL_SIZE)
         self.memory.write(task.registers.sp, struct.pack("<Qq", back, hook.word))
 
     def find_hook_return(self, sp: int) -> int | None:
@@ -84,7 +86,7 @@ class LiveTarget(PatchedTarget):
             task.mask |= ALL_BUT_FAULTS | 1 << arriving.number - 1
         elif slot := self.find_hook_return(sp):
             mask = task.mask
-            self.memory.write(slot + 16, struct.pack("<QQ", self.memory.read_word(slot), mask))
+            self.memory.write(slot + HOOK_CALL_SIZE, struct.pack("<QQ", self.memory.read_word(slot), mask))
             self.memory.write_word(slot, self.runtime.address("ug_gate"))
             task.mask = mask | ALL_BUT_FAULTS
             task.deferred, task.signal = (arriving, mask), None

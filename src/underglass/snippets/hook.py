@@ -18,7 +18,7 @@ _LARGEST_GO_FRAME = 160
 _LARGEST_FRAME = 1024  # with the vector state of a call, still under a page: no guard page is stepped over
 
 
-class Hook(NamedTuple):
+class SnippetHook(NamedTuple):
     """One snippet's code. It serves every point with an equal Site, each with a tag of its own."""
 
     machine_code: MachineCode
@@ -51,7 +51,7 @@ def _locate(symbol: Symbol, storage: Storage, image_address: int) -> int:
     return image_address + IMAGE.symbols[symbol] if isinstance(symbol, str) else symbol
 
 
-def compile_hook(snippet: Snippet, site: Site, target: Target) -> Hook:
+def compile_hook(snippet: Snippet, site: Site, target: Target) -> SnippetHook:
     """Python variables that the snippet names are read now. Raises SnippetError."""
     if not isinstance(snippet, Snippet):
         name = getattr(snippet, "__name__", repr(snippet))
@@ -66,4 +66,4 @@ def compile_hook(snippet: Snippet, site: Site, target: Target) -> Hook:
             f"{snippet.__name__} needs {machine_code.frame_size} bytes of stack, and {largest} are safe: "
             "use fewer variables, or emit fewer values",
         )
-    return Hook(machine_code, uses_signature)
+    return SnippetHook(machine_code, uses_signature)

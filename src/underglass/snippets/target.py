@@ -32,7 +32,7 @@ class Target(Protocol):
 
     @property
     def recovers_faults(self) -> bool:
-        """The controller honours `Hook.recoveries`. Memory is then read inline, and not through a helper."""
+        """The controller honours `SnippetHook.recoveries`, so memory is read inline, with no helper."""
 
     def symbol(self, name: str) -> TargetFunction | TargetVariable | int | None:
         """An integer is the value of an enumerator."""
