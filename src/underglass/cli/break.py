@@ -40,7 +40,8 @@ def main(arguments: list[str]) -> int:
             print(outcome, file=sys.stderr, flush=True)
             stops += 1
             if options.gdb or stops == options.count:
-                process.hand_to_gdb() if options.gdb else process.detach()
+                leave = process.hand_to_gdb if options.gdb else process.detach
+                leave()
                 if not options.command:
                     break
         if options.command and isinstance(outcome, Exited):

@@ -26,3 +26,9 @@ COMMANDS = {
 
 # The commands that a link of another name runs.
 SHIMS = {"valgrind": "valgrind", "ltrace": "trace", "addr2line": "symbolize"}
+
+
+def version() -> str:
+    from importlib import metadata
+
+    return metadata.version("underglass")

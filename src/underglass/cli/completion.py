@@ -43,11 +43,7 @@ _FISH = [
     "complete -c underglass -n \"not __fish_use_subcommand; and string match -q -- '-*' (commandline -ct)\" "
     f'-a "(underglass (commandline -opc)[2] {_OPTIONS})"',
 ]
-SCRIPTS = {
-    "bash": _BASH,
-    "zsh": _ZSH,
-    "fish": "\n".join(_FISH),
-}
+SCRIPTS = {"bash": _BASH, "zsh": _ZSH, "fish": "\n".join(_FISH)}
 
 
 def main(arguments: list[str]) -> int:

@@ -86,9 +86,8 @@ def _debug_information(path: str, remedy: str) -> Verdict:
 def _verdicts(files: list[str]) -> Iterator[tuple[str, Verdict]]:
     libraries = {each.path for each in proc.mappings(os.getpid()) if "/libc.so" in each.path}
     paths = [each if os.path.exists(each) else shutil.which(each) or each for each in files]
-    remedies = dict.fromkeys(libraries, "install libc6-dbg or its like") | dict.fromkeys(
-        paths, "build it with -g"
-    )
+    remedies = dict.fromkeys(libraries, "install libc6-dbg or its like")
+    remedies |= dict.fromkeys(paths, "build it with -g")
     checks = [("ptrace", _starting), ("ptrace", _attaching), ("engine", _engine)]
     checks += [("address space", _address_space), ("cache", _cache)]
     checks += [("debug info", partial(_debug_information, *each)) for each in remedies.items()]

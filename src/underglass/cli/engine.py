@@ -18,14 +18,7 @@ if TYPE_CHECKING:
 
 # Each is a package of underglass.tools. Its `options` module has `Settings`, and its `tool` module has
 # `make(settings, friendly)`.
-TOOLS = (
-    "none",
-    "memcheck",
-    "helgrind",
-    "cachegrind",
-    "callgrind",
-    "massif",
-)
+TOOLS = ("none", "memcheck", "helgrind", "cachegrind", "callgrind", "massif")
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
 _SHELL = "/bin/sh"
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -66,7 +65,6 @@ def main(arguments: list[str]) -> int:
     if options.json:
         print(json.dumps({"modules": reports}))
     else:
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         for line in _lines(reports, options.demangle):
             print(printable(line))
     return 0
@@ -153,15 +151,9 @@ def _lines(reports: list[Report], readable: bool) -> Iterator[str]:
 
 
 def _function_row(function: Report, names: list[str]) -> Sequence[str]:
-    source = function["path"] and f"{function['path']}:{function['line'] or '?'}"
-    aliases = names[1:] and f"also {', '.join(names[1:])}"
-    return (
-        f"{function['link_address']:#08x}",
-        names[0],
-        function["signature"] or "",
-        source or "",
-        aliases or "",
-    )
+    source = f"{function['path']}:{function['line'] or '?'}" if function["path"] else ""
+    aliases = f"also {', '.join(names[1:])}" if names[1:] else ""
+    return f"{function['link_address']:#08x}", names[0], function["signature"] or "", source, aliases
 
 
 def _import_row(each: Report, name: str) -> Sequence[str]:

@@ -9,7 +9,7 @@ import sys
 import warnings
 from importlib import import_module
 
-from underglass.cli.commands import COMMANDS, SHIMS
+from underglass.cli.commands import COMMANDS, SHIMS, version
 from underglass.errors import InputError, UnderglassError, UnderglassWarning, printable
 from underglass.progress import progress
 
@@ -77,7 +77,7 @@ def _dispatch(arguments: list[str]) -> int:
         print(*(f"  {question:<52}{command}" for command, (question, _) in COMMANDS.items()), sep="\n")
         print("\n`underglass COMMAND --help` gives a command's options and an example.")
     elif name in ("-V", "--version"):
-        print("underglass", import_module("importlib.metadata").version("underglass"))
+        print("underglass", version())
     else:
         raise InputError(f"there is no command '{name}'; choose one of {', '.join(COMMANDS)}")
     return 0

@@ -18,6 +18,7 @@ from underglass.reports.exports.perfetto import trace_events
 from underglass.reports.exports.sarif import sarif_log
 from underglass.reports.exports.summary import change_lines, summary_lines
 from underglass.reports.pages.page import page
+from underglass.reports.saving import save
 from underglass.reports.terminal import render
 
 
@@ -94,9 +95,8 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     )
     options = parser.parse_intermixed_args(arguments)
     name = (options.output or ".txt").lower()
-    options.format = options.format or next(
-        (it for it, row in _FORMATS.items() if name.endswith(row[0])), None
-    )
+    by_name = (format for format, (endings, _) in _FORMATS.items() if name.endswith(endings))
+    options.format = options.format or next(by_name, None)
     if not options.format:
         endings = ", ".join(row[0][0] for row in _FORMATS.values())
         parser.error(
@@ -128,11 +128,7 @@ def _share(text: str) -> Fraction:
 def _write(path: str, text: Iterable[str], inputs: list[str]) -> None:
     if os.path.exists(path) and any(os.path.samefile(path, it) for it in inputs):
         raise InputError(f"{path} is one of the files to read; give -o another name")
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.writelines(text)
-    except OSError as error:
-        raise UnderglassError(f"cannot write {path}: {error.strerror}; give -o another name") from None
+    save(path, text, "-o")
 
 
 def _judge(changes: list[Comparison], limit: Fraction, digests: list[Digest]) -> None:

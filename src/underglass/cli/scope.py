@@ -1,16 +1,12 @@
-"""underglass scope: what a program does with files, the network, DNS and HTTP."""
+"""`underglass scope`: what a program does with files, the network, DNS and HTTP."""
 
 import argparse
-import os
-import signal
 import sys
 
-from underglass.analysis.interposition.hooks import MECHANISMS
-from underglass.analysis.interposition.interposer import Command
-from underglass.cli import signals, subjects
+from underglass.cli import interposing, signals, subjects
 from underglass.cli.status import end_as
 from underglass.errors import InputError
-from underglass.linux import proc
+from underglass.tools.scope.destinations import FORMS
 from underglass.tools.scope.events import Detail
 from underglass.tools.scope.run import Options, Scope
 
@@ -18,22 +14,13 @@ _SUMMARY_ROWS = 10
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "underglass scope",
-        "%(prog)s [OPTION...] (-p PID | -- PROGRAM [ARGUMENT...])",
+    parser = interposing.parser_for(
+        "scope",
         "Tell what a program and its children do with files, the network, DNS and HTTP. "
         "With no -o, a summary goes to standard error at the end.",
     )
     add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        action="append",
-        default=[],
-        metavar="TO",
-        help="a file, tcp://HOST:PORT, unix://PATH, statsd://HOST:PORT or otlp://HOST:PORT; may be repeated",
-    )
-    add("--via", choices=MECHANISMS, default="patch", help="how to get in; patch, the default, sees the most")
+    add("-o", "--output", action="append", default=[], metavar="TO", help=f"{FORMS}; may be repeated")
     add("--period", type=float, default=Options().period, metavar="SECONDS", help="between metrics (10)")
     add("--console", action="store_true", help="record what is written to standard output and error")
     add("--headers", action="store_true", help="record HTTP headers, but for credentials")
@@ -48,14 +35,8 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"--period is {given.period}; give a positive number of seconds")
     if given.bodies < 0:
         raise InputError(f"--bodies is {given.bodies}; give a number of bytes")
-    if given.pid is not None and not 0 < given.pid < 2**31:
-        raise InputError(f"{given.pid} is not a process id; check it with ps")
     detail = Detail(given.console, given.headers or given.credentials, given.credentials, given.bodies)
-    if given.pid:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signals.ENDING_SIGNALS)
-    # Python may have added LC_CTYPE to os.environ, but not to the block that it was started with.
-    subject = given.pid or Command(given.command, proc.environment(os.getpid()))
-    scope = Scope(subject, Options(given.via, given.output, given.period, detail))
+    scope = Scope(interposing.subject(given), Options(given.via, given.output, given.period, detail))
     signals.pass_on(scope.mechanism, attached=bool(given.pid))
     try:
         scope.run()

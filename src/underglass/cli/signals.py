@@ -7,10 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from underglass.cli.status import JOB_STOPS, stop_as
+from underglass.cli.status import ENDING_SIGNALS, JOB_STOPS, stop_as
 from underglass.linux.signals import SI_KERNEL
-
-ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
 class Watcher(Protocol):
@@ -25,12 +23,17 @@ class Watcher(Protocol):
     def detach(self) -> None: ...
 
 
+def hold() -> None:
+    """Before an attach, so that the threads which it starts leave these signals to `pass_on`."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+
+
 def pass_on(watcher: Watcher, attached: bool, interrupted: Callable[[], None] = lambda: None) -> None:
     """From now on, such a signal detaches from a process that was attached to.
 
     `interrupted` hears of each SIGINT while a program that we started runs.
     """
-    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+    hold()
     if not attached:
         signal.pthread_sigmask(signal.SIG_BLOCK, JOB_STOPS)
         watcher.when_stopped(stop_as)

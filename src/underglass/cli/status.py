@@ -3,6 +3,7 @@
 import signal
 import sys
 
+ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 # While a program that we started runs, these stay blocked: its handlers need us to go on serving it.
 JOB_STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 

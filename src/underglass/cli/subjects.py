@@ -1,4 +1,4 @@
-"""What `probe`, `break` and `scope` share: choosing the process, and the signals that end the command."""
+"""For the commands that take `-p PID` or a program: choosing the process, and taking control of it."""
 
 import argparse
 import os
@@ -6,9 +6,8 @@ import signal
 from contextlib import suppress
 
 import underglass as ug
+from underglass.cli.status import ENDING_SIGNALS
 from underglass.errors import InputError
-
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
@@ -37,7 +36,7 @@ def take_control(options: argparse.Namespace) -> "ug.Process":
             with suppress(ProcessLookupError):
                 os.kill(process.pid, number)
 
-    for number in _ENDING_SIGNALS:
+    for number in ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, on_signal)
     return process

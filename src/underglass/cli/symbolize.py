@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from getopt import GetoptError, gnu_getopt  # argparse would add a tenth to a run
-from importlib import import_module
 
+from underglass.cli.commands import version
 from underglass.dwarf.info import Frame
 from underglass.elf.file import ElfFile
 from underglass.errors import InputError, printable, warn
@@ -61,7 +61,7 @@ def main(arguments: list[str]) -> int:
         print(USAGE, end="")
         return 0
     if "version" in options:
-        print("underglass", import_module("importlib.metadata").version("underglass"))
+        print("underglass", version())
         return 0
     jobs = options.get("jobs")
     if jobs is not None and not (jobs.isdecimal() and len(jobs) < 5 and int(jobs)):

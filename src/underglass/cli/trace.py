@@ -2,13 +2,13 @@
 
 import os
 import select
-import signal
 import stat
 from getopt import GetoptError, getopt  # as ltrace does, it stops at the program's name
 
 from underglass.analysis.calls.journal import Stamp, Style
 from underglass.analysis.calls.values.program import Limits
 from underglass.cli import signals
+from underglass.cli.commands import version
 from underglass.cli.status import end_as
 from underglass.errors import InputError
 from underglass.linux import proc
@@ -136,16 +136,14 @@ def main(arguments: list[str]) -> int:
         print(USAGE, end="")
         return 0
     if given.has("V"):
-        from importlib.metadata import version
-
-        print("underglass", version("underglass"))
+        print("underglass", version())
         return 0
     pids = list(dict.fromkeys(given.numbers("p")))
     if bool(pids) == bool(given.command):
         raise InputError("give either a program to run or -p PID; see `underglass trace --help`")
     options, style, output = _options(given), _style(given), _Output(given.all("o"))
     if pids:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signals.ENDING_SIGNALS)
+        signals.hold()
     environment = proc.environment(os.getpid())
     tracer = Tracer(pids or [Command(given.command, environment)], options, style)
     signals.pass_on(tracer, attached=bool(pids))

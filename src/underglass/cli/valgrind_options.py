@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
+from underglass.cli.commands import version
 from underglass.errors import InputError, warn
 from underglass.reports.core_options import CoreOptions
 from underglass.reports.options import Options
@@ -121,11 +122,7 @@ def _split(text: str, source: str) -> Words:
 
 
 def _version(is_verbose: bool) -> str:
-    if not is_verbose:
-        return f"valgrind-{VALGRIND_VERSION}"
-    from importlib.metadata import version
-
-    return f"valgrind-{VALGRIND_VERSION}-underglass-{version('underglass')}"
+    return f"valgrind-{VALGRIND_VERSION}" + (f"-underglass-{version()}" if is_verbose else "")
 
 
 def _help(tools: Tools, name: str, table: type[Options]) -> str:

@@ -37,17 +37,9 @@ class _Sums(dict[str, list[int]]):
 class Activity:
     def __init__(self) -> None:
         self.command = ""  # of the first process
-        self._files, self._absent, self._deleted = _Sums(), _Sums(), _Sums()
-        self._peers, self._unreached, self._names, self._targets = _Sums(), _Sums(), _Sums(), _Sums()
-        self._all_sums = (
-            self._files,
-            self._absent,
-            self._deleted,
-            self._peers,
-            self._unreached,
-            self._names,
-            self._targets,
-        )
+        self._all_sums = [_Sums() for _ in range(7)]
+        self._files, self._absent, self._deleted = self._all_sums[:3]
+        self._peers, self._unreached, self._names, self._targets = self._all_sums[3:]
         self._latencies: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
     def add(self, record: Any) -> None:
@@ -60,10 +52,11 @@ class Activity:
     def add_lines(self, lines: bytes) -> None:
         """As scope has just made them. It is several times quicker than `add`, and leaves `command` alone."""
         found: Counter[tuple[bytes, bytes]] = Counter()
-        for line in lines.split(b"\n"):  # no string holds a quote without a backslash before it
-            start = line.find(b'"source":"') + 10
+        source_key, data_key = b'"source":"', b'"data":'  # in a string, these quotes would have backslashes
+        for line in lines.split(b"\n"):
+            start = line.find(source_key) + len(source_key)
             if (source := line[start : line.find(b'"', start)]) in _SUMMED:
-                found[source, line[line.find(b'"data":', start) + 7 : -2]] += 1
+                found[source, line[line.find(data_key, start) + len(data_key) : -2]] += 1
         all_data = json.loads(b"[%b]" % b",".join(data for _, data in found))
         for ((source, _), times), data in zip(found.items(), all_data, strict=True):
             for _ in range(times):

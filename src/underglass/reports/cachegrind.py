@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from underglass.errors import UnderglassError, printable
+from underglass.errors import printable
 from underglass.reports.profile import Profile
+from underglass.reports.saving import save
 from underglass.reports.writer import command_line
 
 INSTRUCTION_EVENTS = ("Ir",)
@@ -48,14 +49,7 @@ def describe_cache(name: str, size: int, ways: int, line_size: int) -> str:
 
 
 def write_profile(profile: Profile, path: str) -> None:
-    """UnderglassError if the file cannot be written."""
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.writelines(f"{printable(line)}\n" for line in _lines(profile))
-    except OSError as error:
-        raise UnderglassError(
-            f"cannot write {path}: {error.strerror}; name another file with --cachegrind-out-file"
-        ) from None
+    save(path, (f"{printable(line)}\n" for line in _lines(profile)), "--cachegrind-out-file")
 
 
 def _lines(profile: Profile) -> Iterator[str]:
@@ -85,13 +79,13 @@ def summary_lines(profile: Profile) -> list[str]:
         rows = [row for row in paragraph if set(row[1].replace(",", "").split()) <= set(totals)]
         lines += [""] if lines and rows else []
         for label, formula, base in rows:
-            units = ("cond", "ind") if formula.startswith("B") else ("rd", "wr")
-            cells = [f"{value:,}" for value in parts(formula)]
             if base:
-                digits, units = 1 if "," in base else 2, ("", "")
-                cells = [
-                    f"{a / (b or 1):.{digits}%}" for a, b in zip(parts(formula), parts(base), strict=True)
-                ]
+                digits, units = (1 if "," in base else 2), ("", "")
+                pairs = zip(parts(formula), parts(base), strict=True)
+                cells = [f"{count / (among or 1):.{digits}%}" for count, among in pairs]
+            else:
+                units = ("cond", "ind") if formula.startswith("B") else ("rd", "wr")
+                cells = [f"{value:,}" for value in parts(formula)]
             whole, *halves = (cell.rjust(width) for cell in cells)
             split = f"  ({halves[0]} {units[0]:<4} + {halves[1]} {units[1]:<2})" if halves else ""
             lines.append(f"{label:<14} {whole}{split}")

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from operator import add
 from typing import NamedTuple
 
-from underglass.errors import UnderglassError, printable
+from underglass.errors import printable
 from underglass.reports.profile import Profile, SourcePlace
+from underglass.reports.saving import save
 from underglass.reports.writer import command_line
 
 CACHE_EVENTS = ("Ir", "Dr", "Dw", "I1mr", "D1mr", "D1mw", "ILmr", "DLmr", "DLmw")
@@ -108,14 +109,7 @@ class Style(NamedTuple):
 
 
 def write_call_profile(profile: CallProfile, part: Part, style: Style, path: str) -> None:
-    """UnderglassError if the file cannot be written."""
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write("\n".join(_lines(profile, part, style)))
-    except OSError as error:
-        raise UnderglassError(
-            f"cannot write {path}: {error.strerror}; name another file with --callgrind-out-file"
-        ) from None
+    save(path, ["\n".join(_lines(profile, part, style))], "--callgrind-out-file")
 
 
 class _Names(dict[str, str]):
@@ -141,8 +135,8 @@ def _header(profile: CallProfile, part: Part, style: Style) -> Iterator[str]:
 def _lines(profile: CallProfile, part: Part, style: Style) -> Iterator[str]:
     objects, files, names = (_Names(style.numbers_names) for _ in range(3))
     counts, totals = " %d" * len(profile.events), tuple(profile.totals())
-    where = ("{2:#x} {1}" if style.lines else "{2:#x}") if style.instructions else "{1}"
-    place = where.format
+    with_address = "{2:#x} {1}" if style.lines else "{2:#x}"
+    place = (with_address if style.instructions else "{1}").format  # of the fields of a Position
     yield from map(printable, _header(profile, part, style))
     yield "summary:" + counts % totals
     for function in sorted({*profile.costs, *profile.calls}):

@@ -4,7 +4,7 @@ Text that comes from the target is kept as it is: each writer escapes it in its 
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 BELOW_MAIN = "(below main)"
@@ -14,6 +14,8 @@ LEAK_KINDS = {  # as options and suppressions name them, and as messages do
     "possible": "possibly lost",
     "reachable": "still reachable",
 }
+LEAK_ERRORS = {kind: "Leak_" + state.title().replace(" ", "") for kind, state in LEAK_KINDS.items()}  # in XML
+_SYSTEM_FOLDERS = ("/usr/include/", "/usr/local/include/", "/usr/lib/", "/lib/", "/lib64/", "/rustc/")
 
 
 class StackFrame(NamedTuple):
@@ -38,6 +40,13 @@ class StackFrame(NamedTuple):
     def path(self) -> str | None:
         """That of the source file."""
         return self.file and os.path.join(self.directory or "", self.file)
+
+    @property
+    def place(self) -> str:
+        """What follows the function's name: " (a.c:7)", " (in /lib/libc.so.6)" or nothing."""
+        if self.file:
+            return f" ({self.file}:{self.line})"
+        return f" (in {self.object})" if self.object else ""
 
 
 Stack = tuple[StackFrame, ...]  # innermost first
@@ -64,6 +73,10 @@ class Leak(NamedTuple):
     bytes: int
     blocks: int
     indirect_bytes: int = 0
+
+    @property
+    def all_bytes(self) -> int:
+        return self.bytes + self.indirect_bytes
 
 
 class Finding(NamedTuple):
@@ -97,17 +110,17 @@ class Finding(NamedTuple):
 
         With `earlier`, which has no blocks if the record is new, the headline shows what has changed.
         """
-        direct = with_change(leak.bytes, earlier and earlier.bytes)
-        indirect = with_change(leak.indirect_bytes, earlier and earlier.indirect_bytes)
-        size = with_change(
-            leak.bytes + leak.indirect_bytes, earlier and earlier.bytes + earlier.indirect_bytes
-        )
+
+        def shown(figure: Callable[[Leak], int]) -> str:
+            return with_change(figure(leak), figure(earlier) if earlier else None)
+
+        size = shown(lambda it: it.all_bytes)
         if leak.indirect_bytes or (earlier and earlier.indirect_bytes):
-            size += f" ({direct} direct, {indirect} indirect)"
-        state, blocks = LEAK_KINDS[leak.kind], with_change(leak.blocks, earlier and earlier.blocks)
+            size += f" ({shown(lambda it: it.bytes)} direct, {shown(lambda it: it.indirect_bytes)} indirect)"
+        state, blocks = LEAK_KINDS[leak.kind], shown(lambda it: it.blocks)
         name = "new loss record" if earlier and not earlier.blocks else "loss record"
         return cls(
-            "Leak_" + state.title().replace(" ", ""),
+            LEAK_ERRORS[leak.kind],
             f"{size} bytes in {blocks} blocks are {state} in {name} {record:,} of {records:,}",
             thread,
             stack,
@@ -175,6 +188,11 @@ class LeakDetails(NamedTuple):
     heuristics: Mapping[str, Amount]
     earlier: Mapping[str, Amount] | None = None
     minds_possible: bool = True
+
+
+def is_system_path(path: str) -> bool:
+    """Whether a source file or a module is the system's or a tool's, and so not the user's."""
+    return path.startswith(_SYSTEM_FOLDERS) or "/vgpreload_" in path
 
 
 def with_change(now: int, earlier: int | None) -> str:

@@ -45,9 +45,8 @@ def frames_at(address: int, symbolizer: Symbolizer | None, bias: int, readable: 
     """The inlined frames at one runtime address, then the function that holds them. Never empty."""
     if not symbolizer:
         return (StackFrame(address),)
-    places = [(it.function, it.path, it.line) for it in symbolizer.frames(address - bias)] or [
-        (None, None, 0)
-    ]
+    places = [(it.function, it.path, it.line) for it in symbolizer.frames(address - bias)]
+    places = places or [(None, None, 0)]
     # People and suppressions know `malloc`, which is the symbol; DWARF says `__GI___libc_malloc`.
     if found := symbolizer.symbols.at(address - bias):
         places[-1] = (found[0].name.partition("@")[0], *places[-1][1:])

@@ -4,14 +4,20 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from underglass.reports.findings import Finding, HeapSummary, LeakDetails, LeakSummary, Stack, StackFrame
+from underglass.reports.findings import (
+    Finding,
+    HeapSummary,
+    LeakDetails,
+    LeakSummary,
+    Stack,
+    StackFrame,
+    is_system_path,
+)
 from underglass.reports.log import NORMAL, Log
 from underglass.reports.tally import Tally
 from underglass.reports.terminal import BOLD, FAINT, RED, Styled, render, source_line
 from underglass.reports.text import TextWriter
 from underglass.reports.writer import Heading
-
-_NOT_THE_USERS = ("/usr/include/", "/usr/lib/", "/usr/local/include/", "/rustc/")
 
 
 class FriendlyWriter(TextWriter):
@@ -61,7 +67,7 @@ class FriendlyWriter(TextWriter):
         has_source = False
         for depth, frame in enumerate(stack):
             text = f"   {'by' if depth else 'at'} {frame.function or hex(frame.address)}{self._place(frame)}"
-            is_own = frame.path and not frame.path.startswith(_NOT_THE_USERS)
+            is_own = frame.path and not is_system_path(frame.path)
             source = source_line(frame.path, frame.line) if is_own else ""
             lines.append(text if source else Styled.of(text, FAINT))
             if source and not has_source:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from underglass.errors import UnderglassError, printable
+from underglass.errors import printable
 from underglass.reports.findings import StackFrame
+from underglass.reports.saving import save
 
 _RULE = "#-----------"
 
@@ -27,6 +28,10 @@ class Snapshot(NamedTuple):
     tree: HeapNode | None = None
     is_peak: bool = False
 
+    @property
+    def size(self) -> int:
+        return self.heap + self.extra + self.stacks
+
 
 class HeapProfile(NamedTuple):
     """`time_unit` is "i" for instructions, "ms", or "B" for bytes allocated and freed."""
@@ -35,10 +40,13 @@ class HeapProfile(NamedTuple):
     time_unit: str
     snapshots: list[Snapshot]
 
+    @property
+    def marked_peak(self) -> Snapshot | None:
+        return next((each for each in self.snapshots if each.is_peak), None)
+
 
 def label_of(frame: StackFrame) -> str:
-    place = f" ({frame.file}:{frame.line})" if frame.file else f" (in {frame.object})" * bool(frame.object)
-    return f"0x{frame.address:X}: {frame.function or '???'}{place}"
+    return f"0x{frame.address:X}: {frame.function or '???'}{frame.place}"
 
 
 def below_threshold(size: int, places: int, threshold: float) -> HeapNode:
@@ -47,14 +55,7 @@ def below_threshold(size: int, places: int, threshold: float) -> HeapNode:
 
 
 def write_heap_profile(profile: HeapProfile, options: str, path: str) -> None:
-    """UnderglassError if the file cannot be written."""
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.writelines(f"{printable(line)}\n" for line in _lines(profile, options))
-    except OSError as error:
-        raise UnderglassError(
-            f"cannot write {path}: {error.strerror}; name another file with --massif-out-file"
-        ) from None
+    save(path, (f"{printable(line)}\n" for line in _lines(profile, options)), "--massif-out-file")
 
 
 def _lines(profile: HeapProfile, options: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from underglass.reports.digest.names import is_standard
-from underglass.reports.massif import HeapNode, HeapProfile, Snapshot
+from underglass.reports.massif import HeapNode, HeapProfile
 from underglass.reports.terminal import BOLD, FAINT, Styled
 
 _WIDTH, _HEIGHT = 68, 10
@@ -16,30 +16,26 @@ _MOST_CALLERS = 5  # that are shown for a path before it divides again
 _WIDEST_LABEL = 110
 
 
-def _total(snapshot: Snapshot) -> int:
-    return snapshot.heap + snapshot.extra + snapshot.stacks
-
-
 def _size(count: float) -> str:
     power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
     return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count:.0f} B"
 
 
 def peak_line(profile: HeapProfile) -> str:
-    peak = next((each for each in profile.snapshots if each.is_peak), None)
+    peak = profile.marked_peak
     if not peak:
         return "Nothing was allocated. If the program has an allocator of its own, try --pages-as-heap=yes."
     parts = {"asked for": peak.heap, "of overhead": peak.extra, "of stacks": peak.stacks}
     shares = ", ".join(f"{size:,} bytes {name}" for name, size in parts.items() if size)
-    return f"Peak: {_size(_total(peak))} ({shares})"
+    return f"Peak: {_size(peak.size)} ({shares})"
 
 
 def overview(profile: HeapProfile) -> list[str]:
-    peak = next((each for each in profile.snapshots if each.is_peak), None)
+    peak = profile.marked_peak
     if not (peak and peak.tree):
         return [peak_line(profile)]
     paths = _paths(peak.tree, max(peak.heap, 1), "", _MOST_CALLERS + 1)
-    return [*_chart(profile, _total(peak)), "", Styled.of(peak_line(profile), BOLD), *paths]
+    return [*_chart(profile, peak.size), "", Styled.of(peak_line(profile), BOLD), *paths]
 
 
 def _chart(profile: HeapProfile, peak: int) -> Iterator[str]:
@@ -47,7 +43,7 @@ def _chart(profile: HeapProfile, peak: int) -> Iterator[str]:
     end = profile.snapshots[-1].time
     columns: list[list[int]] = [[] for _ in range(_WIDTH)]
     for snapshot in profile.snapshots:
-        columns[min(snapshot.time * _WIDTH // (end or 1), _WIDTH - 1)].append(_total(snapshot))
+        columns[min(snapshot.time * _WIDTH // (end or 1), _WIDTH - 1)].append(snapshot.size)
     heights, last = [], 0
     for column in columns:
         heights.append(-(-max(column or [last]) * 8 * _HEIGHT // peak))

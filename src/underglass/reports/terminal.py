@@ -1,4 +1,4 @@
-"""What text for people shares: colour, and lines of source."""
+"""What text for people shares: colour, tables, and lines of source."""
 
 import os
 from functools import lru_cache
@@ -6,7 +6,7 @@ from functools import lru_cache
 from underglass.errors import printable
 
 BOLD, FAINT, RED = "1", "2", "1;31"  # ECMA-48, Select Graphic Rendition
-_WIDEST_SOURCE = 100
+_WIDEST = 100  # characters in a name or a line of source
 
 
 class Styled(str):
@@ -32,11 +32,21 @@ def render(lines: list[str], is_terminal: bool) -> str:
     )
 
 
+def table(heading: list[str], rows: list[list[str]]) -> list[str]:
+    """After a blank line, and nothing if there are no rows. All columns but the last are set to the right."""
+    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
+    first, *body = ("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in (heading, *rows))
+    return ["", Styled.of(first, BOLD), *body] if body else []
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= _WIDEST else text[: _WIDEST - 3] + "..."
+
+
 def source_line(path: str | None, line: int) -> str:
     """Without its indentation. Empty if it cannot be read."""
     lines = source_lines(path) if path else []
-    text = lines[line - 1].strip().expandtabs(4) if 0 < line <= len(lines) else ""
-    return text if len(text) <= _WIDEST_SOURCE else text[: _WIDEST_SOURCE - 3] + "..."
+    return clipped(lines[line - 1].strip().expandtabs(4)) if 0 < line <= len(lines) else ""
 
 
 @lru_cache(maxsize=16)

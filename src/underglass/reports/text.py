@@ -49,9 +49,8 @@ class TextWriter(Writer):
     def fatal_signal(self, signal: FatalSignal) -> None:
         from underglass.reports.signals import event, signal_lines
 
-        self._say(
-            ["", *signal_lines(signal), *self._stack(signal.stack)], ALWAYS if event(signal) else NORMAL
-        )
+        level = ALWAYS if event(signal) else NORMAL
+        self._say(["", *signal_lines(signal), *self._stack(signal.stack)], level)
 
     def program_ended(self) -> None:
         self._say([""])
@@ -130,8 +129,8 @@ class TextWriter(Writer):
         ]
 
     def _place(self, frame: StackFrame) -> str:
-        if not frame.path:
-            return f" (in {frame.object})" if frame.object else ""
         starts = self.log.options.fullpath_after
+        if not (frame.path and starts):
+            return frame.place
         cut = next((frame.path.partition(it)[2] for it in starts if it and it in frame.path), frame.path)
-        return f" ({cut if starts else frame.file}:{frame.line})"
+        return f" ({cut}:{frame.line})"

@@ -66,7 +66,7 @@ class XmlWriter(Writer):
         self._document.errors += 1
         figures = _leaves(hthreadid=finding.cites)
         if leak := finding.leak:
-            figures += _leaves(leakedbytes=leak.bytes + leak.indirect_bytes, leakedblocks=leak.blocks)
+            figures += _leaves(leakedbytes=leak.all_bytes, leakedblocks=leak.blocks)
         kind = _NEAREST_KINDS.get(finding.kind, finding.kind)
         lines = _leaves(unique=unique, tid=finding.thread, threadname=finding.thread_name, kind=kind)
         lines += _text("what", finding.headline, figures) + _stack(finding.stack)
@@ -89,12 +89,9 @@ class XmlWriter(Writer):
         from underglass.linux.signals import name
         from underglass.reports.signals import event
 
-        lines = _leaves(
-            tid=signal.thread, signo=signal.number, signame=name(signal.number), sicode=signal.code
-        )
-        lines += _leaves(
-            event=event(signal), siaddr=None if signal.address is None else f"0x{signal.address:X}"
-        )
+        address = None if signal.address is None else f"0x{signal.address:X}"
+        lines = _leaves(tid=signal.thread, signo=signal.number, signame=name(signal.number))
+        lines += _leaves(sicode=signal.code, event=event(signal), siaddr=address)
         self._write(_element("fatal_signal", lines, _stack(signal.stack)))
 
     def program_ended(self) -> None:
@@ -114,9 +111,8 @@ class XmlWriter(Writer):
         self._document.writers -= 1
         if not self._document.writers:
             pairs = (_leaves(count=count, name=it.name) for it, count in self._document.suppressed.items())
-            self._write(
-                _element("suppcounts", *(_element("pair", it) for it in pairs)), ["</valgrindoutput>"]
-            )
+            counts = _element("suppcounts", *(_element("pair", it) for it in pairs))
+            self._write(counts, ["</valgrindoutput>"])
             self.log.pool.release(self._document.channel)
 
     def _write(self, *elements: list[str]) -> None:

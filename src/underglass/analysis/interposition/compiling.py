@@ -39,11 +39,9 @@ def compile_hooks(source: str, via: Via, folder: Path) -> Hooks:
     file = ElfFile.open(output, source)
     if not static_symbols(file).containing([ENTRY_PREFIX]):
         raise InputError(f"{source} has no hooks; define each with UG_HOOK, from <underglass.h>")
+    if via == "preload":
+        return Hooks(library=str(output))
     try:
-        return (
-            Hooks(library=str(output))
-            if via == "preload"
-            else Hooks(read_image(str(output)), has_ifuncs=True)
-        )
+        return Hooks(read_image(str(output)), has_ifuncs=True)
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None

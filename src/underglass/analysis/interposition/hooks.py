@@ -1,6 +1,6 @@
 """What a tool puts into a program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -27,10 +27,10 @@ class Hooks(NamedTuple):
 
     image: Image | None = None  # for got and patch
     library: str | None = None  # the path, for preload
-    stacks: "Stacks | None" = None  # for ug_stack; it names the frames too
+    stacks: "Stacks | None" = None  # for hooks that define ug_stack_tables; it names the frames too
     setting: int = 0  # for the hooks, which find it in each struct ug_thread
     has_ifuncs: bool = False  # it may hook one, so patch must hear of modules before their resolvers run
-    reports: bool = True  # False for a library that is not built from hooks
+    has_hooks: bool = True  # False for any other library, which sends nothing
     target: "Callable[..., InterposedTarget] | None" = None  # makes a tool's own, for got and patch
 
     @property
@@ -44,8 +44,9 @@ class Hooks(NamedTuple):
             return None
         code = memoryview(image.code)
         lists = (code[image.symbols[f"ug_calls_{when}"] :] for when in SystemCalls._fields)
-        return SystemCalls(*(frozenset(takewhile((-1).__ne__, _integers(each))) for each in lists))
+        return SystemCalls(*(frozenset(_numbers(each)) for each in lists))
 
 
-def _integers(data: memoryview) -> memoryview:
-    return data[: len(data) & ~3].cast("i")
+def _numbers(data: memoryview) -> Iterator[int]:
+    """Those of the array that `data` starts with, which ends with -1."""
+    return takewhile(lambda number: number != -1, data[: len(data) & ~3].cast("i"))

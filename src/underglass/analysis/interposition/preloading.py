@@ -43,7 +43,7 @@ class Preloading:
         self._heap = layouts.POOL_HEAP
         self._stored: dict[bytes, int] = {}
         self._finder = ModuleFinder()
-        self._expects_news = hooks.reports
+        self._has_hooks = hooks.has_hooks
         self._running: set[int] = set()
         self._swept = self._last_alive = time.monotonic()
         self._spent_reentries = 0
@@ -100,7 +100,7 @@ class Preloading:
             return False
         if births and now < self._last_alive + _LONGEST_BIRTH:
             return False
-        if self._expects_news and not self._pool.slots_used:
+        if self._has_hooks and not self._pool.slots_used:
             warn(f"{self._name} did not load the hooks, so it may be static or setuid; use patch")
         return True
 

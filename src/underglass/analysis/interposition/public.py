@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import TracebackType
 from typing import NamedTuple, Self
 
 from underglass.analysis.interposition.compiling import compile_hooks
@@ -70,9 +69,7 @@ class Interposition(Iterator[Message]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
 
@@ -104,7 +101,7 @@ def interpose(
         if path.endswith(".c"):
             built = compile_hooks(path, via, Path(resources.enter_context(TemporaryDirectory())))
         elif via == "preload":
-            built = Hooks(library=ElfFile.open(path).path, reports=False)
+            built = Hooks(library=ElfFile.open(path).path, has_hooks=False)
         else:
             raise InputError(f"{path}: {via} takes a C file of hooks; for a library, give via='preload'")
         return Interposition(Interposer(subject, built, via), resources.pop_all())

@@ -72,9 +72,8 @@ def hook_system_calls(target: LiveTarget, module: Module, found: Sites, wanted: 
                 hooks[previous if has_one_way_in else Point(address, When.BEFORE)] = Hook(before, word)
             if word == NUMBER_VARIES or word in wanted.after:
                 following = Point(address + SYSTEM_CALL_SIZE, When.ARRIVAL)
-                if word == NUMBER_VARIES and (
-                    returns := _roomier_returns(target.library, module.file, link_address)
-                ):
+                varies = word == NUMBER_VARIES
+                if varies and (returns := _roomier_returns(target.library, module.file, link_address)):
                     following_calls = (Point(module.bias + each, When.ARRIVAL) for each in returns)
                     hooks |= dict.fromkeys(following_calls, Hook(after, NUMBER_VARIES_IN_CALLEE))
                 elif index + 1 < len(routine) and routine.flows[index + 1] != Flow.HALT:

@@ -91,9 +91,8 @@ class InterposedTarget(LiveTarget):
         uses = [use for each in slot_uses(module.file.elf, names) if (use := self._as_call(module, each))]
         hooks = {}
         for slot in {use.slot for use in uses}:
-            code = trampoline.jump_with_original(
-                self.entry(names[slot], True), module.bias + slot, is_slot=True
-            )
+            entry = self.entry(names[slot], by_slot=True)
+            code = trampoline.jump_with_original(entry, module.bias + slot, is_slot=True)
             hooks[slot] = Hook(self.reserve_code(len(code), module), diverts=True)
             self.write_code(hooks[slot].code, code)
             self._installation.found.add(names[slot])
@@ -165,11 +164,13 @@ class InterposedTarget(LiveTarget):
             warn(f"{name} is not hooked: {error}")
             return address
         original = changes[0].bypass(address)
-        self.write_code(stub, trampoline.jump_with_original(self.entry(name, False), original, is_slot=False))
+        entry = self.entry(name, by_slot=False)
+        self.write_code(stub, trampoline.jump_with_original(entry, original, is_slot=False))
         patcher.commit(changes)
         return original
 
     def entry(self, name: str, by_slot: bool) -> int:
+        """Where a function's hook starts. A tool's own target may have another for calls through a slot."""
         return self.runtime.address(ENTRY_PREFIX + name)
 
     def _announce(self, pid: int) -> None:

@@ -83,6 +83,5 @@ def _measures(digest: Digest) -> Iterator[tuple[str, _Measure]]:
 
 
 def _key(group: Group) -> tuple[str, ...]:
-    return f"{group.first.kind} in {group.culprit.function or '???'}", *identity(
-        group.first, with_lines=False
-    )
+    title = f"{group.first.kind} in {group.culprit.function or '???'}"
+    return title, *identity(group.first, with_lines=False)

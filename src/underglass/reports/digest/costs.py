@@ -7,9 +7,10 @@ from typing import NamedTuple
 from underglass.reports.callgrind import CallProfile, Function
 from underglass.reports.digest.names import is_recursive, without_level
 from underglass.reports.digest.ranks import Spread
-from underglass.reports.digest.sources import Line, is_systems
+from underglass.reports.digest.sources import Line
+from underglass.reports.findings import is_system_path
 from underglass.reports.profile import Costs, accumulate, column_sums
-from underglass.reports.readers.ledger import CostRun, Ledger
+from underglass.reports.readers.packed import CostRun, PackedProfile
 from underglass.reports.writer import command_line
 
 
@@ -41,7 +42,7 @@ class CostSum:
         self.calls: dict[tuple[Function, Function], Costs] = {}
         self.call_lines: dict[Line, Costs] = {}
         self._weights: defaultdict[Function, defaultdict[Line, int]] = defaultdict(lambda: defaultdict(int))
-        self._ledger = Ledger(first.events)
+        self._packed = PackedProfile(first.events)
         self._spread_of = cache(lambda fields: self.spreads[without_level(Function(*fields))])
 
     @property
@@ -60,13 +61,13 @@ class CostSum:
         for spread, figure in figures.items():
             spread.add(figure, rank)
         self.spread.add(sum(figures.values()), rank)
-        if isinstance(run.lines, Ledger):
-            self._ledger.add(run.lines)
+        if isinstance(run.lines, PackedProfile):
+            self._packed.add(run.lines)
         else:
             run.lines.add_to(self.profile)
 
     def finish(self) -> None:
-        self._ledger.add_to(self.profile)
+        self._packed.add_to(self.profile)
         for function, own in self.profile.costs.items():
             self.own[function] = column_sums(own.values())
             for (file, line, _), costs in own.items():
@@ -88,7 +89,7 @@ class CostSum:
         """Its costliest line in each file. Its own file is first, and those of the system are last."""
         weights = self._weights[function]
         hottest = {place[0]: place for place in sorted(weights, key=weights.__getitem__)}.values()
-        return sorted(hottest, key=lambda it: (it[0] != function.file, is_systems(it[0]), -weights[it]))
+        return sorted(hottest, key=lambda it: (it[0] != function.file, is_system_path(it[0]), -weights[it]))
 
     def rows(self) -> list[Row]:
         """The costliest first."""
@@ -106,13 +107,10 @@ class CostSum:
                 accumulate(spent, caller, costs)
                 accumulate(received, callee, costs)
         inclusive = spent | {function: costs for function, costs in received.items() if any(costs)}
-        rows = [
-            Row(
-                function,
-                costs,
-                tuple(map(max, costs, map(min, inclusive.get(function, costs), totals))),
-                calls[function],
-            )
-            for function, costs in own.items()
-        ]
+
+        def within_bounds(function: Function) -> Costs:
+            """At least its own cost and at most the total, which a mutual recursion would pass."""
+            return tuple(map(max, own[function], map(min, inclusive.get(function, own[function]), totals)))
+
+        rows = [Row(function, own[function], within_bounds(function), calls[function]) for function in own]
         return sorted(rows, key=lambda row: -row.own[self.chosen])

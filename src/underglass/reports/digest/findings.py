@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from underglass.reports.digest.ranks import rank_list
-from underglass.reports.digest.sources import is_systems
-from underglass.reports.findings import LEAK_KINDS, Finding, Stack, StackFrame
+from underglass.reports.findings import LEAK_KINDS, Finding, Stack, StackFrame, is_system_path
 from underglass.reports.readers.checks import Check
 
 _CALLS_COMPARED = 4
@@ -24,9 +23,8 @@ class Group:
     @property
     def headline(self) -> str:
         if leak := self.first.leak:
-            return (
-                f"{self.bytes:,} bytes in {self.blocks:,} blocks are {LEAK_KINDS.get(leak.kind, leak.kind)}"
-            )
+            state = LEAK_KINDS.get(leak.kind, leak.kind)
+            return f"{self.bytes:,} bytes in {self.blocks:,} blocks are {state}"
         return self.first.headline
 
     @property
@@ -55,7 +53,7 @@ class FindingSum:
             group.count += finding.count
             group.seen_by |= 1 << len(self.ranks)
             if finding.leak:
-                group.bytes += finding.leak.bytes + finding.leak.indirect_bytes
+                group.bytes += finding.leak.all_bytes
                 group.blocks += finding.leak.blocks
         self.ranks.append(rank)
 
@@ -88,18 +86,17 @@ def _place(frame: StackFrame, with_lines: bool) -> str:
     module = (frame.object or "").rpartition("/")[2]
     if not with_lines:
         return frame.function or module
-    return (
-        f"{frame.function} {frame.file}:{frame.line}" if frame.line else f"{module} {frame.address % _PAGE}"
-    )
+    if frame.line:
+        return f"{frame.function} {frame.file}:{frame.line}"
+    return f"{module} {frame.address % _PAGE}"
 
 
 def is_users(frame: StackFrame) -> bool:
-    return bool(frame.path and not is_systems(frame.path) and not is_systems(frame.object or ""))
+    return bool(frame.path and not is_system_path(frame.path) and not is_system_path(frame.object or ""))
 
 
 def frame_text(frame: StackFrame) -> str:
-    place = f" ({frame.file}:{frame.line})" if frame.file else f" (in {frame.object})" * bool(frame.object)
-    return f"{frame.function or hex(frame.address)}{place}"
+    return f"{frame.function or hex(frame.address)}{frame.place}"
 
 
 def stacks_of(finding: Finding) -> Iterator[tuple[str, Stack]]:

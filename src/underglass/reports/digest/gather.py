@@ -42,8 +42,11 @@ class Digest:
                 self.heap.add(run, rank)
             else:
                 key = run.tool, run.events
-                (self.costs.get(key) or self.costs.setdefault(key, CostSum(run, self._event))).add(run, rank)
-                self.traces += [path] * (run.tool == "trace")
+                if key not in self.costs:
+                    self.costs[key] = CostSum(run, self._event)
+                self.costs[key].add(run, rank)
+                if run.tool == "trace":
+                    self.traces.append(path)
         self.paths.append(path)
 
 

@@ -42,13 +42,13 @@ class HeapSum:
         self.peaks = SiteTree()
 
     def add(self, profile: HeapProfile, rank: str) -> None:
-        size = whole_size(peak_of(profile))
+        size = peak_of(profile).size
         if size > self.spread.most:
             self.highest = profile
         self.ranks += 1
         self.spread.add(size, rank)
         if trees := [it for it in profile.snapshots if it.tree]:
-            self.peaks.add(max(trees, key=lambda it: (it.is_peak, whole_size(it))).tree or HeapNode(0, ""))
+            self.peaks.add(max(trees, key=_height).tree or HeapNode(0, ""))
 
     def by_function(self) -> Counter[str]:
         """The bytes that each function holds at the peaks, with those of its callees."""
@@ -58,13 +58,13 @@ class HeapSum:
         return sums
 
 
-def whole_size(snapshot: Snapshot) -> int:
-    return snapshot.heap + snapshot.extra + snapshot.stacks
-
-
 def peak_of(profile: HeapProfile) -> Snapshot:
     """A run that never frees has none marked."""
-    return max(profile.snapshots, key=lambda it: (it.is_peak, whole_size(it)))
+    return max(profile.snapshots, key=_height)
+
+
+def _height(snapshot: Snapshot) -> tuple[bool, int]:
+    return snapshot.is_peak, snapshot.size
 
 
 def split_site(site: str) -> tuple[str, Line]:

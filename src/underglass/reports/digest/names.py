@@ -16,7 +16,7 @@ _LONG = 60
 
 def without_level(function: Function) -> Function:
     """Callgrind names the second level of a recursion `f'2`. Any other function is returned itself."""
-    return _first_level(function) or function if "'" in function.name else function
+    return (_first_level(function) or function) if "'" in function.name else function
 
 
 def is_recursive(caller: Function, callee: Function) -> bool:

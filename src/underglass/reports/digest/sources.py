@@ -1,17 +1,10 @@
 """Finds the source files that a run names, which may have moved since, or be named without a directory."""
 
 import os
-import re
 from collections.abc import Sequence
 from functools import cache
 
 Line = tuple[str, int]  # a source file, and a number in it or 0
-_SYSTEM = re.compile(r"/usr/(local/)?include/|/usr/lib/|/lib(64)?/|/rustc/|.*/vgpreload_")
-
-
-def is_systems(path: str) -> bool:
-    """Whether a source file or a module is the system's or a tool's, and so not the user's."""
-    return bool(_SYSTEM.match(path))
 
 
 class Sources:

@@ -1,5 +1,6 @@
 """Findings as JUnit XML, which CI servers show as tests: a suite for each tool, a case for each finding."""
 
+from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -15,13 +16,13 @@ def junit_suites(digest: Digest, sources: Sources) -> Iterator[str]:
     root, findings = Element("testsuites", name="underglass"), digest.findings
     for tool, command in findings.commands.items():
         suite = _child(root, "testsuite", name=tool)
-        names: dict[str, int] = {}
+        names: Counter[str] = Counter()
         for group in (it for it in findings.groups() if it.tool == tool):
             name = f"{group.first.kind} in {frame_text(group.culprit)}"
-            names[name] = names.get(name, 0) + 1  # servers merge cases of one name
-            case = _child(
-                suite, "testcase", classname=tool, name=name + f" #{names[name]}" * (names[name] > 1)
-            )
+            names[name] += 1
+            if names[name] > 1:  # servers merge cases of one name
+                name += f" #{names[name]}"
+            case = _child(suite, "testcase", classname=tool, name=name)
             lines = [group.headline, findings.occurrence(group), *finding_lines(group, sources)]
             if group.is_error:
                 details = _child(case, "failure", type=group.first.kind, message=group.headline)
@@ -33,12 +34,8 @@ def junit_suites(digest: Digest, sources: Sources) -> Iterator[str]:
     if digest.left_out:
         suite = _child(root, "testsuite", name="left out")
         for text in digest.left_out:
-            _child(
-                _child(suite, "testcase", classname="left out", name=text),
-                "error",
-                type="InputError",
-                message=text,
-            )
+            case = _child(suite, "testcase", classname="left out", name=text)
+            _child(case, "error", type="InputError", message=text)
     for element in (root, *root):
         for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
             element.set(attribute, str(len(element.findall(f".//{tag}"))))

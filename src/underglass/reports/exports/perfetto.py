@@ -45,9 +45,8 @@ class _Timeline:
 
     def __init__(self) -> None:
         self._origin: int | None = None
-        self._ends: defaultdict[object, dict[int, int]] = defaultdict(
-            dict
-        )  # by thread, the last at each depth
+        # By thread, the end of the last call at each depth.
+        self._ends: defaultdict[object, dict[int, int]] = defaultdict(dict)
 
     def start(self, record: Any) -> int:
         """In nanoseconds since a recent midnight: times since the epoch leave a double no room for them."""

@@ -6,15 +6,15 @@ from heapq import nlargest
 
 from underglass.errors import printable
 from underglass.reports.digest.changes import Comparison
-from underglass.reports.digest.costs import CostSum
+from underglass.reports.digest.costs import CostSum, Row
 from underglass.reports.digest.findings import FindingSum, Group, frame_text, is_users, stacks_of
 from underglass.reports.digest.gather import Digest
-from underglass.reports.digest.heaps import HeapSum, peak_of, whole_size
+from underglass.reports.digest.heaps import HeapSum, peak_of
 from underglass.reports.digest.names import short_name
 from underglass.reports.digest.ranks import Spread
 from underglass.reports.digest.sources import Sources
 from underglass.reports.massif_chart import overview
-from underglass.reports.terminal import BOLD, FAINT, RED, Styled, source_line
+from underglass.reports.terminal import BOLD, FAINT, RED, Styled, source_line, table
 
 _WIDEST_NAME = 100
 _SPREAD = ["least", "mean", "most", "in rank"]
@@ -36,14 +36,13 @@ def change_lines(comparisons: Sequence[Comparison], rows: int) -> list[str]:
     lines: list[str] = []
     for total, subject, changes in comparisons:
         text = f"{total.name}: {total.old:,} -> {total.new:,} ({total.growth:+,}, {total.percent})"
-        shown = [it for it in changes[:rows] if it.growth > 0] + [
-            it for it in changes[-rows:] if it.growth < 0
-        ]
-        table = [
+        shown = [it for it in changes[:rows] if it.growth > 0]
+        shown += [it for it in changes[-rows:] if it.growth < 0]
+        cells = [
             [f"{it.growth:+,}", it.percent, f"{it.old:,}", f"{it.new:,}", _name(it.name)] for it in shown
         ]
         lines += ["", Styled.of(text, RED if total.growth > 0 else BOLD)]
-        lines += _table(["change", "", "old", "new", subject], table)
+        lines += table(["change", "", "old", "new", subject], cells)
     return lines[1:]
 
 
@@ -55,11 +54,8 @@ def finding_lines(group: Group, sources: Sources) -> Iterator[str]:
         for depth, frame in enumerate(stack):
             line = f"   {'by' if depth else 'at'} {frame_text(frame)}"
             yield line if is_users(frame) else Styled.of(line, FAINT)
-            if (
-                not has_source
-                and is_users(frame)
-                and (code := source_line(sources.find(frame.path), frame.line))
-            ):
+            wants_source = is_users(frame) and not has_source
+            if wants_source and (code := source_line(sources.find(frame.path), frame.line)):
                 has_source = True
                 yield Styled.of(f"{frame.line:>10} | {code}", BOLD)
 
@@ -74,28 +70,24 @@ def _costs(costs: CostSum, sources: Sources, rows: int) -> Iterator[str]:
         return [f"{value / (totals[at] or 1):.1%}", f"{value:,}"]
 
     has_calls, has_ranks = bool(costs.calls), costs.ranks > 1
-    table = [
-        figures(row.own[at])
-        + [f"{row.inclusive[at]:,}", f"{row.calls:,}"] * has_calls
-        + [
-            f"{it:,}" if isinstance(it, int) else it
-            for it in costs.spreads[row.function].figures(costs.ranks)
-        ]
-        * has_ranks
-        + [_name(row.function.name)]
-        for row in costs.rows()[:rows]
-    ]
+
+    def function_cells(row: Row) -> list[str]:
+        cells = figures(row.own[at])
+        if has_calls:
+            cells += [f"{row.inclusive[at]:,}", f"{row.calls:,}"]
+        if has_ranks:
+            least, mean, most, rank = costs.spreads[row.function].figures(costs.ranks)
+            cells += [f"{least:,}", f"{mean:,}", f"{most:,}", rank]
+        return [*cells, _name(row.function.name)]
+
+    def line_cells(file: str, line: int) -> list[str]:
+        text = f"{os.path.basename(file)}:{line}  {source_line(sources.find(file), line)}"
+        return [*figures(costs.lines[file, line][at]), text.rstrip()]
+
     heading = ["share", costs.event, *["inclusive", "calls"] * has_calls, *_SPREAD * has_ranks, "function"]
-    yield from _table(heading, table)
-    lines = nlargest(rows, (it for it in costs.lines.items() if it[0][1]), key=lambda it: it[1][at])
-    table = [
-        [
-            *figures(it[at]),
-            f"{os.path.basename(file)}:{line}  {source_line(sources.find(file), line)}".rstrip(),
-        ]
-        for (file, line), it in lines
-    ]
-    yield from _table(["share", costs.event, "line"], table)
+    yield from table(heading, [function_cells(row) for row in costs.rows()[:rows]])
+    places = nlargest(rows, (it for it in costs.lines if it[1]), key=lambda it: costs.lines[it][at])
+    yield from table(["share", costs.event, "line"], [line_cells(*place) for place in places])
 
 
 def _heap(heap: HeapSum, rows: int) -> Iterator[str]:
@@ -103,11 +95,11 @@ def _heap(heap: HeapSum, rows: int) -> Iterator[str]:
     if heap.ranks > 1:
         yield from _spread("peak bytes", heap.spread, heap.ranks)
         held = heap.by_function().most_common(rows)
-        table = [[f"{size / (heap.peaks.bytes or 1):.1%}", f"{size:,}", _name(name)] for name, size in held]
-        yield from _table(["share", "bytes", "function, with its callees, at the peaks"], table)
+        cells = [[f"{size / (heap.peaks.bytes or 1):.1%}", f"{size:,}", _name(name)] for name, size in held]
+        yield from table(["share", "bytes", "function, with its callees, at the peaks"], cells)
         yield from ("", Styled.of(f"rank {heap.spread.rank}", BOLD))
     peak = peak_of(heap.highest)
-    marked = [it._replace(is_peak=it is peak and whole_size(it) > 0) for it in heap.highest.snapshots]
+    marked = [it._replace(is_peak=it is peak and it.size > 0) for it in heap.highest.snapshots]
     yield from overview(heap.highest._replace(snapshots=marked))
 
 
@@ -124,25 +116,17 @@ def _findings(findings: FindingSum, sources: Sources) -> Iterator[str]:
 
 
 def _title(tool: str, command: str, ranks: int) -> str:
-    return Styled.of(
-        tool + f": {command}" * bool(command) + f" (the sum of {ranks:,} ranks)" * (ranks > 1), BOLD
-    )
+    text = f"{tool}: {command}" if command else tool
+    return Styled.of(f"{text} (the sum of {ranks:,} ranks)" if ranks > 1 else text, BOLD)
 
 
-def _spread(what: str, spread: Spread, ranks: int) -> list[str]:
-    return [
-        "{} in a rank: least {:,}, mean {:,}, most {:,} in rank {}".format(what, *spread.figures(ranks))
-    ] * (ranks > 1)
+def _spread(what: str, spread: Spread, ranks: int) -> Iterator[str]:
+    if ranks > 1:
+        least, mean, most, rank = spread.figures(ranks)
+        yield f"{what} in a rank: least {least:,}, mean {mean:,}, most {most:,} in rank {rank}"
 
 
 def _name(name: str) -> str:
     """A long one loses its middle, since a call site ends with its line."""
     name = short_name(printable(name))
     return name if len(name) <= _WIDEST_NAME else f"{name[: _WIDEST_NAME - 31]}…{name[-30:]}"
-
-
-def _table(heading: list[str], rows: list[list[str]]) -> list[str]:
-    """All columns but the last are set to the right."""
-    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
-    first, *body = ("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in (heading, *rows))
-    return ["", Styled.of(first, BOLD), *body] if body else []

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TextIO
 from xml.etree import ElementTree
 from xml.parsers import expat
 
-from underglass.reports.findings import LEAK_KINDS, FatalSignal, Finding, Leak, Note, Stack, StackFrame
+from underglass.reports.findings import LEAK_ERRORS, FatalSignal, Finding, Leak, Note, Stack, StackFrame
 from underglass.reports.json_writer import VERSION
 from underglass.reports.readers.files import CUT_SHORT, DamagedFile, figure, json_lines, last_line, members
 from underglass.reports.signals import signal_lines
 from underglass.reports.writer import command_line
 
-_LEAKS = {"Leak_" + state.title().replace(" ", ""): kind for kind, state in LEAK_KINDS.items()}
+_LEAKS = {error: kind for kind, error in LEAK_ERRORS.items()}
 _INDIRECT = re.compile(r"([\d,]+) indirect\)")
 _CUTS = {  # how expat says that the text stopped
     expat.errors.codes[it]
@@ -78,11 +78,9 @@ def _death(signal: FatalSignal) -> Finding:
 
 def _text(value: object) -> str | None:
     """JSON can spell half of a surrogate pair, which no name of a file holds."""
-    return (
-        None
-        if value is None
-        else str(value).encode(errors="surrogateescape").decode(errors="surrogateescape")
-    )
+    if value is None:
+        return None
+    return str(value).encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def _number(value: Any) -> int | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TextIO
 from underglass.reports.profile import Costs, column_sums
 from underglass.reports.readers import _native
 from underglass.reports.readers.files import CUT_SHORT, DamagedFile, last_line
-from underglass.reports.readers.ledger import CostRun, Ledger
+from underglass.reports.readers.packed import CostRun, PackedProfile
 
 _BREAK = re.compile(r"\n(?=[a-z]++:)")
 _HEADER = re.compile(r"([a-z]+):(.*)")
@@ -69,7 +69,7 @@ class _Reader:
         self._command: tuple[str, ...] = ()
         self._events: tuple[str, ...] = ()
         self._formulas: dict[str, str] = {}
-        self._names = Ledger(()).names
+        self._names = PackedProfile(()).names
         self._aliases: dict[int, int] = {}
         self._context, self._entries = b"", bytearray()
         self._layout = _Layout(has_homes=tool == "callgrind")
@@ -133,9 +133,9 @@ class _Reader:
         if not self.runs or self.runs[-1].events != events:
             if not self._entries:
                 del self.runs[-1:]
-            ledger = Ledger(events, self._names)
-            self.runs.append(CostRun(self._tool, self._command, events, [], ledger))
-            self._entries = ledger.entries
+            packed = PackedProfile(events, self._names)
+            self.runs.append(CostRun(self._tool, self._command, events, [], packed))
+            self._entries = packed.entries
 
     def _weights(self, formula: str) -> tuple[int, ...]:
         """Of each event, in a formula such as `Ir + 10 I1mr`."""

@@ -9,8 +9,8 @@ from underglass.reports.massif import HeapProfile
 from underglass.reports.readers.checks import Check, read_json, read_xml
 from underglass.reports.readers.costs import read_costs
 from underglass.reports.readers.files import DamagedFile, ForeignFile, opened
-from underglass.reports.readers.ledger import CostRun
 from underglass.reports.readers.massif import read_massif
+from underglass.reports.readers.packed import CostRun
 from underglass.reports.readers.scope import read_scope
 from underglass.reports.readers.trace import read_trace
 

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 from underglass.reports.callgrind import CallProfile, Function
 from underglass.reports.profile import accumulate
 from underglass.reports.readers.files import DamagedFile, figure, json_lines, members
-from underglass.reports.readers.ledger import CostRun
+from underglass.reports.readers.packed import CostRun, OwnCosts
 
 _VERSION = 1
 _EVENTS = ("ns",)
@@ -49,11 +49,8 @@ def read_trace(path: str, file: TextIO) -> list[CostRun]:
                 add(function, time, {})
                 add(_PROGRAM, 0, {function: (figure(record["calls"]), time)})
             elif record["type"] in ("call", "syscall"):
-                function, depth, levels = (
-                    Function(call_name(record)),
-                    int(record["depth"]),
-                    ended[record["tid"]],
-                )
+                function, depth = Function(call_name(record)), int(record["depth"])
+                levels = ended[record["tid"]]
                 callees = levels.pop(depth + 1, {})
                 inside = sum(time for _, time in callees.values())
                 time = max(figure(round(float(record.get("duration", 0)) * 1e9)), inside)
@@ -62,8 +59,5 @@ def read_trace(path: str, file: TextIO) -> list[CostRun]:
     for levels in ended.values():
         for callees in levels.values():
             add(_PROGRAM, 0, callees)
-    return [
-        CostRun(
-            "trace", (), _EVENTS, [(it, tuple(own[_NOWHERE])) for it, own in profile.costs.items()], profile
-        )
-    ]
+    own: OwnCosts = [(function, tuple(costs[_NOWHERE])) for function, costs in profile.costs.items()]
+    return [CostRun("trace", (), _EVENTS, own, profile)]

@@ -24,7 +24,6 @@ def hide_in_command(arguments: bytes) -> bytes:
     for program, options in _OPTIONS.items():
         before, name, after = arguments.partition(program)
         if name:
-            arguments = (
-                before + name + re.sub(rb"([\0\s](?:%b))[^\0\n]+" % options, rb"\1" + HIDDEN.encode(), after)
-            )
+            hidden = re.sub(rb"([\0\s](?:%b))[^\0\n]+" % options, rb"\1" + HIDDEN.encode(), after)
+            arguments = before + name + hidden
     return hide(arguments)

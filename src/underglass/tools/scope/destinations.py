@@ -12,8 +12,8 @@ from underglass.tools.scope.transports import File, Refused, Stream, Transport
 QUEUE_SIZE = 32 << 20  # bytes
 PATIENCE, LONGEST_END = 4, 30  # seconds at the end: for one that takes nothing, and for all of them
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 2.0  # seconds
-_LARGE = 1 << 22  # bytes
-_FORMS = "a file, tcp://HOST:PORT, unix://PATH, statsd://HOST:PORT or otlp://HOST:PORT"
+_LARGE = 1 << 22  # bytes; a piece this large is worth a turn of its own
+FORMS = "a file, tcp://HOST:PORT, unix://PATH, statsd://HOST:PORT or otlp://HOST:PORT"
 
 
 def _transport(name: str) -> Transport:
@@ -39,7 +39,7 @@ def _transport(name: str) -> Transport:
         from underglass.tools.scope.otlp import Otlp
 
         return Otlp(host, port, parts.path.rstrip("/"), is_secure=scheme == "otlps")
-    raise InputError(f"{name} is not a destination; give -o {_FORMS}")
+    raise InputError(f"{name} is not a destination; give -o {FORMS}")
 
 
 class Destination:
@@ -87,8 +87,8 @@ class Destination:
             try:
                 count = self._transport.send(memoryview(lines)[self._sent :])
             except Refused as refusal:
-                count, rejected, self._cause = refusal.args
-                lost = rejected or lines.count(b"\n", self._sent, self._sent + count)
+                count, self._cause = refusal.size, refusal.cause
+                lost = refusal.lost_lines or lines.count(b"\n", self._sent, self._sent + count)
             except OSError as error:
                 self._cause = error.strerror or str(error)
                 if not isinstance(self._transport, File):  # a new connection starts with a whole line

@@ -12,7 +12,7 @@ from underglass.tools.scope.credentials import hide, hide_in_command
 
 _LONGEST_COMMAND = 1024
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
-_HOST = socket.gethostname()
+HOST = socket.gethostname()
 
 
 class Detail(NamedTuple):
@@ -51,8 +51,8 @@ class Source(Emitter):
         self.cgroup = cgroup
         with suppress(OSError), open(f"/proc/{pid}/cgroup", "rb") as file:  # else it is that of the parent
             self.cgroup = text(file.read()).rstrip().rpartition("\n")[2]
-        self.identity = members(proc=self.name, pid=pid, host=_HOST)
-        self.id = f"{_HOST}-{self.name}-{self.command[:64]}"
+        self.identity = members(proc=self.name, pid=pid, host=HOST)
+        self.id = f"{HOST}-{self.name}-{self.command[:64]}"
         super().__init__(lines, members(id=self.id), f"{self.identity},{members(cmd=self.command)}")
 
     def set_ids(self, uid: int, gid: int) -> None:

@@ -66,9 +66,8 @@ class Http1(Pipeline):
         self._last_bytes = joined[-2:]
 
     def recover(self, is_read: bool, data: bytes, error: Exception) -> "tuple[Conversation, bytes]":
-        if isinstance(error, HttpParserCallbackError) or not isinstance(
-            error, HttpParserError | HttpParserUpgrade | OverflowError
-        ):
+        is_from_bytes = isinstance(error, HttpParserError | HttpParserUpgrade | OverflowError)
+        if isinstance(error, HttpParserCallbackError) or not is_from_bytes:  # a fault of ours
             raise error
         if not isinstance(error, HttpParserUpgrade) or not error.args[0]:
             raise NotHttp

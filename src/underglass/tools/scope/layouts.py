@@ -18,7 +18,7 @@ from underglass.analysis.interposition.layouts import MESSAGE_FIRST_FREE, Shared
     SCOPE_STAT_FAILED,  # the same
     SCOPE_DELETED,  # directory, 0; the path
     SCOPE_SOCKET_FAILED,  # descriptor, errno; after connect, the Address
-    SCOPE_TLS_READ,  # descriptor, or for a guess -2 less that; session; the plain text
+    SCOPE_TLS_READ,  # descriptor, session; the plain text. A descriptor that is a guess is -2 minus itself
     SCOPE_TLS_WROTE,  # the same
     SCOPE_TLS_BEGAN,  # descriptor, session
     SCOPE_LOOKING_UP,  # 0, 0; the name

@@ -79,9 +79,8 @@ class Meter:
             count, duration, sent, answered = memoryview(sums).cast("q")
             tags = "," + members(http_status_code=status, role=role)
             yield Metric("http.req", "counter", count, "request", tags)
-            yield Metric(
-                f"http.duration.{role}", "timer", round(duration / count / 1e6, 3), "millisecond", tags
-            )
+            mean = round(duration / count / 1e6, 3)
+            yield Metric(f"http.duration.{role}", "timer", mean, "millisecond", tags)
             yield Metric("http.req.content_length", "counter", sent, "byte", tags)
             yield Metric("http.resp.content_length", "counter", answered, "byte", tags)
         self._source.responses.clear()
@@ -96,9 +95,8 @@ class Meter:
         self._processor_time += used
         yield Metric("proc.cpu", "counter", used, "microsecond")
         yield Metric("proc.cpu_perc", "gauge", round(used * 1e5 / max(time - self._time, 1), 2), "percent")
-        yield Metric(
-            "proc.mem", "gauge", int(status[_RESIDENT_PAGES]) * os.sysconf("SC_PAGE_SIZE") >> 10, "kibibyte"
-        )
+        resident = int(status[_RESIDENT_PAGES]) * os.sysconf("SC_PAGE_SIZE")
+        yield Metric("proc.mem", "gauge", resident >> 10, "kibibyte")
         yield Metric("proc.thread", "gauge", int(status[_THREADS]), "thread")
         yield Metric("proc.fd", "gauge", len(os.listdir(f"{folder}/fd")), "file")
         children = 0

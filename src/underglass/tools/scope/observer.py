@@ -1,12 +1,11 @@
 """Turns the messages of all processes into lines of JSON."""
 
-import socket
 from time import time_ns
 
 from underglass.analysis.interposition.interposer import Batch
 from underglass.analysis.interposition.layouts import MESSAGE_ENDED, MESSAGE_STARTED
 from underglass.tools.scope._native import Lines, dispatch
-from underglass.tools.scope.events import Detail, Source, members
+from underglass.tools.scope.events import HOST, Detail, Source, members
 from underglass.tools.scope.processes import HANDLERS, Process
 
 
@@ -25,7 +24,7 @@ class Observer:
         if kind == MESSAGE_STARTED:
             self._start(time, pid, first, second, data)
         elif kind == MESSAGE_ENDED and pid in self._processes:
-            self._processes.pop(pid).exited(time, first if second else None)
+            self._processes.pop(pid).exited(time, status=first if second else None)
 
     def _start(self, time: int, pid: int, parent: int, ids: int, arguments: bytes) -> None:
         former = self._processes.get(pid)
@@ -37,7 +36,7 @@ class Observer:
         source.set_ids(uid, gid)
         source.counts["proc.start"] += 1
         self._processes[pid] = Process(source, time)
-        facts = {"pid": pid, "ppid": parent, "uid": uid, "gid": gid, "hostname": socket.gethostname()}
+        facts = {"pid": pid, "ppid": parent, "uid": uid, "gid": gid, "hostname": HOST}
         facts |= {"procname": source.name, "cmd": source.command, "id": source.id}
         info = {"process": facts, "configuration": self._configuration}
         self.lines.add(f"{{{members(format='ndjson', info=info)}}}\n")

@@ -39,16 +39,15 @@ class Otlp:
 
     def send(self, lines: memoryview) -> int:
         """One request, for as many lines as are all events or all metrics."""
-        bodies: defaultdict[tuple[tuple[str, object], ...], list[_Body]] = defaultdict(list)
+        bodies: defaultdict[tuple[tuple[str, Any], ...], list[_Body]] = defaultdict(list)
         kind, count = None, 0
         for line in islice(re.finditer(rb".*\n", lines), _MOST_RECORDS):
             if "type" in (record := json.loads(line[0])):
                 if record["type"] != (kind := kind or record["type"]):
                     break
                 body = record["body"]
-                bodies[tuple((name, body.pop(key)) for key, name in _RESOURCE.items() if key in body)].append(
-                    body
-                )
+                resource = tuple((name, body.pop(key)) for key, name in _RESOURCE.items() if key in body)
+                bodies[resource].append(body)
             count = line.end()
         logs, metrics = ExportLogsServiceRequest(), ExportMetricsServiceRequest()
         for resource, group in bodies.items():
@@ -56,9 +55,8 @@ class Otlp:
             if kind == "evt":
                 logs.resource_logs.add(resource=attributes).scope_logs.add(log_records=map(_log, group))
             else:
-                metrics.resource_metrics.add(resource=attributes).scope_metrics.add(
-                    metrics=map(_metric, group)
-                )
+                scopes = metrics.resource_metrics.add(resource=attributes).scope_metrics
+                scopes.add(metrics=map(_metric, group))
         if kind:
             path, request = ("logs", logs) if kind == "evt" else ("metrics", metrics)
             self._post(path, request.SerializeToString(), count)
@@ -77,13 +75,12 @@ class Otlp:
         if response.status in _RETRYABLE:
             raise OSError(cause)
         if response.status >= 300:
-            raise Refused(count, None, cause)
+            raise Refused(count, cause)
         with suppress(DecodeError):  # the answers for logs and for metrics have the same fields
             partial = ExportLogsServiceResponse.FromString(answer).partial_success
             if partial.rejected_log_records > 0:
-                raise Refused(
-                    count, partial.rejected_log_records, f"it answered {partial.error_message[:200]!r}"
-                )
+                cause = f"it answered {partial.error_message[:200]!r}"
+                raise Refused(count, cause, partial.rejected_log_records)
 
 
 def _value(value: object) -> AnyValue:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from underglass.analysis.interposition.interposer import Command, Interposer
 from underglass.errors import warn
 from underglass.reports.activity import Activity
 from underglass.tools.scope.destinations import Destination
-from underglass.tools.scope.events import Detail, members
+from underglass.tools.scope.events import HOST, Detail, members
 from underglass.tools.scope.hooks import hooks_for
 from underglass.tools.scope.metrics import Metric
 from underglass.tools.scope.observer import Observer
@@ -34,7 +33,8 @@ class Scope:
         self._via = options.via
         self._period = options.period
         self._destinations = list(map(Destination, options.destinations))
-        self._told = {each: dict.fromkeys(self._destinations, 0) for each in self._destinations}  # of drops
+        # How many of each destination's drops each has been told of, and when.
+        self._told = {each: dict.fromkeys(self._destinations, 0) for each in self._destinations}
         self._told_at = dict.fromkeys(self._destinations, time.time_ns())
         self._observer = Observer(options.detail, {"via": options.via, **options.detail._asdict()})
         self._hooks = hooks_for(options.via, options.detail.console)
@@ -67,7 +67,7 @@ class Scope:
 
     def _report_drops(self) -> None:
         """A destination with no room for this hears of the same drops later."""
-        identity, now = members(proc="underglass", pid=os.getpid(), host=socket.gethostname()), time.time_ns()
+        identity, now = members(proc="underglass", pid=os.getpid(), host=HOST), time.time_ns()
         dropped = {each: each.dropped for each in self._destinations}
         for receiver, told in self._told.items():
             metrics = [

@@ -22,7 +22,10 @@ class Transport(Protocol):
 
 
 class Refused(Exception):
-    """For good. It has the number of bytes, how many of their lines are lost or None for all, and why."""
+    """So many bytes are not to be sent again. With no `lost_lines`, all of their lines are lost."""
+
+    def __init__(self, size: int, cause: str, lost_lines: int | None = None) -> None:
+        self.size, self.cause, self.lost_lines = size, cause, lost_lines
 
 
 def raise_pending_error(link: socket.socket) -> None:

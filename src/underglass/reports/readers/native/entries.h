@@ -1,4 +1,4 @@
-/* A profile's entries, packed in a bytearray: each is a key, then `width` figures. ledger.py owns the arrays.
+/* A profile's entries, packed in a bytearray: each is a key, then `width` figures. packed.py owns the arrays.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 typedef __int128 __attribute__((aligned(8))) figure;
 
-/* Of names, as the ledger numbers them. 0 is "???". */
+/* Of names, as their PackedProfile numbers them. 0 is "???". */
 enum { NAME, HOME, OBJECT, SOURCE, CALLEE_NAME, CALLEE_HOME, CALLEE_OBJECT, NAME_COUNT };
 
 struct position {

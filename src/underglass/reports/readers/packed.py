@@ -10,9 +10,10 @@ from underglass.reports.profile import Costs
 from underglass.reports.readers import _native
 
 _Three = tuple[int, int, int]
+OwnCosts = list[tuple[tuple[str, str, str], Costs]]
 
 
-class Ledger:
+class PackedProfile:
     """Entries, which refer to `names` by number. Each has a count of calls, and a cost for each event."""
 
     def __init__(self, events: Sequence[str], names: dict[str, int] | None = None) -> None:
@@ -21,8 +22,8 @@ class Ledger:
         self._index = bytearray()
         self._width = 1 + len(events)
 
-    def add(self, other: "Ledger") -> None:
-        """Those with equal keys become one. This ledger must have got all of its own in this way."""
+    def add(self, other: "PackedProfile") -> None:
+        """Those with equal keys become one. This one must have got all of its own in this way."""
         numbers = array("I", [self.names.setdefault(name, len(self.names)) for name in other.names])
         _native.add_entries(self.entries, self._index, other.entries, numbers.tobytes(), self._width)
 
@@ -54,5 +55,5 @@ class CostRun(NamedTuple):
     tool: str
     command: tuple[str, ...]
     events: tuple[str, ...]
-    own: list[tuple[tuple[str, str, str], Costs]]
-    lines: Ledger | CallProfile
+    own: OwnCosts
+    lines: PackedProfile | CallProfile
