@@ -84,11 +84,6 @@ static inline bool ug_catch_up(struct ug_thread *thread)
     return ug_wait_for_room(thread, thread->ring_size);
 }
 
-/* From stacks.c, for `Hooks.stacks`. Stores the number of the process's layout, then up to `depth` frames
- * from the hook's caller outwards, and gives the number of words. `call` is the hook's `&ug_this.call`.
- * It may send a message itself, so it must not come between ug_begin and ug_finish. */
-size_t ug_stack(struct ug_thread *thread, const struct ug_call *call, uint64_t *words, size_t depth);
-
 /* For patch, a tool may define these four, and link system_calls.c. Each list has call numbers, and ends with
  * -1. The functions run beside `syscall` instructions, with the thread entered and on a stack of their own,
  * and may also hear of calls that are not listed. */

@@ -1,7 +1,7 @@
 # A tool builds its hooks twice:
 #   linked = executable('x_image', 'hooks.c', kwargs: interposed)   and then from_image
 #   python.extension_module('_preload', 'hooks.c', subdir: 'underglass/x', kwargs: preloaded)
-# It adds `interposed_stacks` to both for ug_stack, and `interposed_system_calls` to the first for those.
+# To hook system calls, it adds `interposed_system_calls` to the first.
 # compiling.py has the same options for a user's hooks.
 
 if host_machine.cpu_family() == 'x86_64'
@@ -18,7 +18,6 @@ if host_machine.cpu_family() == 'x86_64'
     compile_args: '-fno-optimize-sibling-calls',
   )
   interposed = freestanding + {'dependencies': freestanding['dependencies'] + interposing}
-  interposed_stacks = files('stacks.c')
   interposed_system_calls = files('system_calls.c', 'system_calls.S')
   preloaded = {
     'dependencies': freestanding['dependencies'] + [
