@@ -23,7 +23,8 @@ Verdict = enum.Enum("Verdict", "PASSED WRONG_DIRTY_MASK UNSOUND UNSEEN_STORE PES
 def compile_with_headers(compiler, source, output, *options):
     header = output.with_name("definedness_layouts.h")
     build = Path(underglass.runtime.__file__).with_name("build.py")
-    subprocess.run([sys.executable, build, "header", definedness.__name__ + ".layouts", header], check=True)
+    layouts = Path(definedness.__file__).with_name("layouts.py")
+    subprocess.run([sys.executable, build, "header", layouts, header], check=True)
     includes = [f"-I{header.parent}", f"-I{Path(definedness.__file__).parent}"]
     flags = ["-O2", "-ffreestanding", "-mgeneral-regs-only", "-fvisibility=hidden", "-fno-stack-protector"]
     subprocess.run([compiler, *flags, *includes, source, "-o", output, *options], check=True)

@@ -22,8 +22,8 @@ def build_interpreter(tmp_path_factory, need):
     headers = tmp_path_factory.mktemp("headers")
     header = [PACKAGE / "runtime" / "build.py", "header"]
     for step in (
-        [*header, "underglass.runtime.layouts", "runtime_layouts.h"],
-        [*header, "underglass.engine.calls.layouts", "call_layouts.h"],
+        [*header, PACKAGE / "runtime" / "layouts.py", "runtime_layouts.h"],
+        [*header, CALLS / "layouts.py", "call_layouts.h"],
         [CALLS / "generate.py", "call_table.h"],
     ):
         subprocess.run([sys.executable, "-S", "-B", *step], cwd=headers, check=True)

@@ -28,7 +28,7 @@ class Shown(NamedTuple):
 def value_includes(tmp_path_factory):
     """The compiler's options that find the headers."""
     folder = tmp_path_factory.mktemp("layouts")
-    header = ["header", "underglass.analysis.calls.values.layouts", folder / "values_layouts.h"]
+    header = ["header", VALUES / "layouts.py", folder / "values_layouts.h"]
     subprocess.run([sys.executable, "-S", "-B", PACKAGE / "runtime" / "build.py", *header], check=True)
     return [f"-I{folder}", f"-I{VALUES}", f"-I{HERE}"]
 

@@ -8,25 +8,13 @@ subdir('calls')
 for_helpers = installed + {'install_dir': python.get_install_dir() / 'underglass/engine'}
 
 translate_layouts = custom_target(
-  input: '../x86/translate/layouts.py',
   output: 'translate_layouts.h',
-  command: build_step + ['header', 'underglass.x86.translate.layouts', '@OUTPUT@'],
-  kwargs: from_layouts + for_helpers,
+  kwargs: from_layouts + for_helpers + {'input': '../x86/translate/layouts.py', 'depfile': 'translate.d'},
 )
-engine_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'engine_layouts.h',
-  command: build_step + ['header', 'underglass.engine.layouts', '@OUTPUT@'],
-  kwargs: from_layouts + for_helpers,
-)
+engine_layouts = custom_target(output: 'engine_layouts.h', kwargs: from_layouts + for_helpers)
 part_layouts = []
 foreach name : ['access_layouts', 'area_layouts', 'wrapping_layouts']
-  part_layouts += custom_target(
-    input: name + '.py',
-    output: name + '.h',
-    command: build_step + ['header', 'underglass.engine.' + name, '@OUTPUT@'],
-    kwargs: from_layouts + for_helpers,
-  )
+  part_layouts += custom_target(output: name + '.h', kwargs: from_layouts + for_helpers + {'input': name + '.py'})
 endforeach
 
 if host_machine.cpu_family() == 'x86_64'

@@ -1,9 +1,4 @@
-saving_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'saving_layouts.h',
-  command: build_step + ['header', 'underglass.patch.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+saving_layouts = custom_target(output: 'saving_layouts.h', kwargs: from_layouts)
 
 if host_machine.cpu_family() == 'x86_64'
   custom_target(

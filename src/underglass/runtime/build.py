@@ -1,16 +1,19 @@
 """Steps of the build, which meson runs before the package is installed.
 
-build.py header MODULE OUT.h   the SharedStructs and integer CONSTANTS of a module, as C
-build.py image IN.elf OUT.py   a linked image, as a module that defines IMAGE
+build.py header IN.py OUT.h [OUT.d]   a module's SharedStructs and integer CONSTANTS as C, and what it imports
+build.py image IN.elf OUT.py          a linked image, as a module that defines IMAGE
 """
 
 import ctypes
+import os
 import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+_SOURCES = Path(__file__).resolve().parents[2]
 
 
 def _c_name(struct: type) -> str:
@@ -27,7 +30,8 @@ def _declaration(name: str, kind: Any) -> str:
     return f"{'u' * (kind(-1).value > 0)}int{8 * ctypes.sizeof(kind)}_t {name}"
 
 
-def _header(module_name: str) -> Iterator[str]:
+def _header(path: str) -> Iterator[str]:
+    module_name = ".".join(Path(path).resolve().relative_to(_SOURCES).with_suffix("").parts)
     members = vars(import_module(module_name)).items()
     yield f"/* Generated from {module_name}. */\n#pragma once"
     for name, value in members:
@@ -58,7 +62,18 @@ def _image(path: str) -> Iterator[str]:
         sys.exit(f"{path}: {error}")
 
 
+def _dependencies(output: str) -> str:
+    """A rule in make's syntax, with each of our modules that has been imported."""
+    paths = (getattr(module, "__file__", None) or "" for module in sys.modules.values())
+    ours = (os.path.relpath(path) for path in paths if Path(path).is_relative_to(_SOURCES))
+    return " ".join([f"{output}:", *(path.replace(" ", "\\ ") for path in ours)]) + "\n"
+
+
 if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).resolve().parents[2])
-    step, source, output = sys.argv[1:]
-    Path(output).write_text("\n".join({"header": _header, "image": _image}[step](source)))
+    sys.path[0] = str(_SOURCES)
+    step, source, output, *depfiles = sys.argv[1:]
+    text = "\n".join({"header": _header, "image": _image}[step](source))
+    if not os.path.exists(output) or Path(output).read_text() != text:  # else no C needs compiling again
+        Path(output).write_text(text)
+    for depfile in depfiles:
+        Path(depfile).write_text(_dependencies(output))

@@ -1,8 +1,7 @@
 # Recipes for the packages that follow.
 #
-# A header from a module of SharedStructs:
-#   header = custom_target(input: 'layouts.py', output: 'x_layouts.h', kwargs: from_layouts,
-#                          command: build_step + ['header', 'underglass.x.layouts', '@OUTPUT@'])
+# A header from the SharedStructs in the package's layouts.py:
+#   header = custom_target(output: 'x_layouts.h', kwargs: from_layouts)
 # A module that defines IMAGE, from freestanding C and assembly:
 #   linked = executable('x_image', 'x.c', header, kwargs: freestanding)
 #   custom_target(input: linked, output: '_image.py', kwargs: from_image,
@@ -10,7 +9,11 @@
 
 # -S keeps an installed copy of the package out of sight.
 build_step = [python, '-S', '-B', files('build.py')]
-from_layouts = {'depend_files': files('build.py', '../layout.py', '../x86/registers.py', 'layouts.py')}
+from_layouts = {
+  'input': 'layouts.py',
+  'command': build_step + ['header', '@INPUT@', '@OUTPUT@', '@DEPFILE@'],
+  'depfile': '@BASENAME@.d',
+}
 installed = {'install': true, 'install_tag': 'python-runtime'}
 from_image = installed + {
   'command': build_step + ['image', '@INPUT@', '@OUTPUT@'],
@@ -18,9 +21,7 @@ from_image = installed + {
 }
 
 runtime_layouts = custom_target(
-  input: 'layouts.py',
   output: 'runtime_layouts.h',
-  command: build_step + ['header', 'underglass.runtime.layouts', '@OUTPUT@'],
   install_dir: python.get_install_dir() / 'underglass/runtime',
   kwargs: from_layouts + installed,
 )

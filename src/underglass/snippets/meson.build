@@ -1,9 +1,4 @@
-snippet_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'snippet_layouts.h',
-  command: build_step + ['header', 'underglass.snippets.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+snippet_layouts = custom_target(output: 'snippet_layouts.h', kwargs: from_layouts)
 
 # The engine's runtime has these too.
 snippet_library = [files('library.c', 'table.c'), snippet_layouts]

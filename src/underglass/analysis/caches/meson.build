@@ -1,9 +1,4 @@
-caches_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'caches_layouts.h',
-  command: build_step + ['header', 'underglass.analysis.caches.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+caches_layouts = custom_target(output: 'caches_layouts.h', kwargs: from_layouts)
 
 # The sources that the image of a tool which simulates is linked from, beside its own.
 simulator = [files('simulator.c'), caches_layouts]

@@ -1,12 +1,7 @@
 subdir('values')
 
 if host_machine.cpu_family() == 'x86_64'
-  calls_layouts = custom_target(
-    input: 'layouts.py',
-    output: 'calls_layouts.h',
-    command: build_step + ['header', 'underglass.analysis.calls.layouts', '@OUTPUT@'],
-    kwargs: from_layouts,
-  )
+  calls_layouts = custom_target(output: 'calls_layouts.h', kwargs: from_layouts)
   calls_image = executable(
     'calls_image',
     ['hooks.c', 'hooks.S', calls_layouts, values_layouts],

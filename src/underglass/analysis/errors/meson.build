@@ -1,9 +1,4 @@
-errors_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'errors_layouts.h',
-  command: build_step + ['header', 'underglass.analysis.errors.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+errors_layouts = custom_target(output: 'errors_layouts.h', kwargs: from_layouts)
 
 # For an image that includes errors.h:
 #   executable('x_image', 'x.c', kwargs: engine_image + {'dependencies': [engine_headers, error_tracking]})

@@ -1,9 +1,4 @@
-footprint_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'footprint_layouts.h',
-  command: build_step + ['header', 'underglass.analysis.footprint.layouts', '@OUTPUT@'],
-  depend_files: from_layouts['depend_files'] + files('../errors/layouts.py'),
-)
+footprint_layouts = custom_target(output: 'footprint_layouts.h', kwargs: from_layouts)
 
 # For an image that includes footprint.h.
 footprint = declare_dependency(

@@ -1,9 +1,4 @@
-heap_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'heap_layouts.h',
-  command: build_step + ['header', 'underglass.analysis.heap.layouts', '@OUTPUT@'],
-  depend_files: from_layouts['depend_files'] + files('../errors/layouts.py'),
-)
+heap_layouts = custom_target(output: 'heap_layouts.h', kwargs: from_layouts)
 
 # For an image that includes heap.h. errors/meson.build shows how.
 heap_tracking = declare_dependency(

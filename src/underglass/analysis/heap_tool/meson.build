@@ -1,9 +1,4 @@
-heap_tool_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'heap_tool_layouts.h',
-  command: build_step + ['header', 'underglass.analysis.heap_tool.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+heap_tool_layouts = custom_target(output: 'heap_tool_layouts.h', kwargs: from_layouts)
 
 if host_machine.cpu_family() == 'x86_64'
   custom_target(

@@ -6,9 +6,7 @@
 
 if host_machine.cpu_family() == 'x86_64'
   interposition_layouts = custom_target(
-    input: 'layouts.py',
     output: 'interposition_layouts.h',
-    command: build_step + ['header', 'underglass.analysis.interposition.layouts', '@OUTPUT@'],
     install_dir: python.get_install_dir() / 'underglass/analysis/interposition',
     kwargs: from_layouts + installed,
   )

@@ -1,9 +1,4 @@
-leaks_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'leaks_layouts.h',
-  command: build_step + ['header', 'underglass.analysis.leaks.layouts', '@OUTPUT@'],
-  depend_files: from_layouts['depend_files'] + files('../errors/layouts.py'),
-)
+leaks_layouts = custom_target(output: 'leaks_layouts.h', kwargs: from_layouts)
 
 # For an image that includes leaks.h. analysis/heap_tool is an example.
 leak_checking = declare_dependency(

@@ -1,9 +1,7 @@
 if host_machine.cpu_family() == 'x86_64'
   ledger_layouts = custom_target(
-    input: 'layouts.py',
     output: 'ledger_layouts.h',
-    command: build_step + ['header', 'underglass.analysis.ledger.layouts', '@OUTPUT@'],
-    depend_files: from_layouts['depend_files'] + files('../interposition/layouts.py'),
+    kwargs: from_layouts,
   )
   ledger_sources = ['ending.c', 'hooks.c', 'table.c', 'walks.c', ledger_layouts]
   custom_target(

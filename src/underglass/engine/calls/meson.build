@@ -1,11 +1,6 @@
 # An image that adds `system_call_effects` to its dependencies can include calls.h.
 
-call_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'call_layouts.h',
-  command: build_step + ['header', 'underglass.engine.calls.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+call_layouts = custom_target(output: 'call_layouts.h', kwargs: from_layouts)
 
 call_table = custom_target(
   input: 'generate.py',

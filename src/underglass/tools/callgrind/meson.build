@@ -1,9 +1,4 @@
-callgrind_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'callgrind_layouts.h',
-  command: build_step + ['header', 'underglass.tools.callgrind.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+callgrind_layouts = custom_target(output: 'callgrind_layouts.h', kwargs: from_layouts)
 
 if host_machine.cpu_family() == 'x86_64'
   custom_target(

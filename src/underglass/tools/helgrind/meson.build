@@ -1,9 +1,4 @@
-helgrind_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'helgrind_layouts.h',
-  command: build_step + ['header', 'underglass.tools.helgrind.layouts', '@OUTPUT@'],
-  kwargs: from_layouts,
-)
+helgrind_layouts = custom_target(output: 'helgrind_layouts.h', kwargs: from_layouts)
 
 if host_machine.cpu_family() == 'x86_64'
   custom_target(

@@ -1,9 +1,4 @@
-memcheck_layouts = custom_target(
-  input: 'layouts.py',
-  output: 'memcheck_layouts.h',
-  command: build_step + ['header', 'underglass.tools.memcheck.layouts', '@OUTPUT@'],
-  depend_files: from_layouts['depend_files'] + files('../../analysis/definedness/layouts.py'),
-)
+memcheck_layouts = custom_target(output: 'memcheck_layouts.h', kwargs: from_layouts)
 
 if host_machine.cpu_family() == 'x86_64'
   custom_target(

@@ -1,10 +1,5 @@
 if host_machine.cpu_family() == 'x86_64'
-  scope_layouts = custom_target(
-    input: 'layouts.py',
-    output: 'scope_layouts.h',
-    command: build_step + ['header', 'underglass.tools.scope.layouts', '@OUTPUT@'],
-    kwargs: from_layouts,
-  )
+  scope_layouts = custom_target(output: 'scope_layouts.h', kwargs: from_layouts)
   scope_sources = ['descriptors.c', 'libraries.c', 'observe.c', 'transfers.c', scope_layouts]
   foreach via, sources : {'patch': interposed_system_calls, 'got': 'wrappers.c'}
     custom_target(
