@@ -88,6 +88,12 @@ def test_only_patching_sees_a_static_program(cli, compile_c, data, tmp_path, via
     assert "fs.open" not in (tmp_path / "events").read_text()
 
 
+def test_got_says_why_it_sees_nothing_of_a_program_that_uses_only_stdio(cli, compile_c):
+    result = cli("scope", "--via", "got", "--", compile_c('main() { return puts("hello") < 0; }'))
+    assert (result.returncode, result.stdout) == (0, "hello\n")
+    assert "uses only stdio; use --via patch" in result.stderr
+
+
 def test_static_musl(scope, compile_c, data):
     source = '#include <stdio.h>\nmain() { FILE *file = fopen("data", "r"); while (getc(file) != EOF); }'
     run = scope(compile_c(source, "-static -s", compiler="musl-gcc"))

@@ -61,7 +61,7 @@ class Scope:
         for destination in self._destinations:
             destination.close(ended)
         if self._via == "got" and self.mechanism.missing == self._hooks.functions:
-            warn("the program calls no library that scope knows, so it may be static; use --via patch")
+            warn("got sees nothing of a program that is static or uses only stdio; use --via patch")
         if missed := self.mechanism.missed_calls:
             warn(f"{missed} calls were missed: signal handlers interrupted hooks, or threads were too many")
 
