@@ -18,6 +18,8 @@ import threading
 from pathlib import Path
 from xml.etree import ElementTree
 
+from measuring import UNDERGLASS
+
 FILES = {
     "text": "".join(f"{n * 7919 % 1009} line {n:x} of some text\n" for n in range(4000)),
     "a.c": "#include <stdio.h>\nint main(int n, char **v) { while (n--) puts(v[n]); }\n",
@@ -102,7 +104,7 @@ def checked(checker: str, line: str, folder: Path) -> tuple[tuple[int, bytes], d
 
 def judge(line: str, folder: Path, valgrind: str) -> list[str]:
     native = shell(line, folder)
-    outcome, errors = checked(str(Path(sys.executable).parent / "underglass-valgrind"), line, folder)
+    outcome, errors = checked(f"{UNDERGLASS}-valgrind", line, folder)
     theirs = checked(valgrind, line, folder)[1] if errors and shutil.which(valgrind) else {}
     faults = [f"{key[0]} in {stack}" for key, stack in errors.items() if key not in theirs]
     return faults + ["its status or output has changed"] * (outcome != (native.returncode, native.stdout))

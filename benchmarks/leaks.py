@@ -8,32 +8,25 @@ counts every process. heaptrack only records: heaptrack_print, which finds the l
 
 import argparse
 import os
-import resource
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-UNDERGLASS = Path(sys.executable).parent / "underglass"
+from measuring import UNDERGLASS, Usage, measure, median
+
 WORKLOAD = Path(__file__).parent / "engine/workloads/containers.cpp"
 TURNS = "900000"
 
 
-def processor_time() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def measure(command: list[str | Path], expected: list[str]) -> tuple[float, float]:
-    """Seconds of processor time, and by the clock."""
-    before, start = processor_time(), time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    taken = processor_time() - before, time.perf_counter() - start
-    if not all(words in done.stdout + done.stderr for words in expected):
-        sys.exit(f"{command} went wrong:\n{done.stdout}{done.stderr}")
-    return taken
+def checked(command: list[str | Path], expected: list[str]) -> Usage:
+    with tempfile.TemporaryFile("w+") as output:
+        usage = measure(command, stdout=output, stderr=output)
+        output.seek(0)
+        text = output.read()
+    if not all(words in text for words in expected):
+        sys.exit(f"{command} went wrong:\n{text}")
+    return usage
 
 
 def build(folder: Path, scale: int, allocator: str | None) -> Path:
@@ -71,10 +64,8 @@ def main() -> None:
             command: list[str | Path] = [UNDERGLASS, "leaks", "--via", via, "--", program]
             ways[f"leaks --via {via}"] = command, [output, "still reachable", "leaks: no errors"]
         # They take turns, so that a change in the machine's load falls on all. The first round fills caches.
-        rounds = [[measure(*way) for way in ways.values()] for _ in range(options.runs + 1)][1:]
-    medians = [
-        [statistics.median(each) for each in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)
-    ]
+        rounds = [[checked(*way) for way in ways.values()] for _ in range(options.runs + 1)][1:]
+    medians = [(it.processor_seconds, it.seconds) for it in map(median, zip(*rounds, strict=True))]
     print(f"{'':22}{'processor':>20}{'clock':>20}")
     for label, figures in zip(ways, medians, strict=True):
         cells = (f"{it:10.2f} s {it / native:6.2f}x" for it, native in zip(figures, medians[0], strict=True))

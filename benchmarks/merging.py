@@ -9,8 +9,9 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measuring import UNDERGLASS, measure
 
 STEPS = ["p[999] = 1;"] * 5 + ["free(p);"] * 45  # five errors and five leaks, in 50 functions
 PROGRAM = (
@@ -18,10 +19,9 @@ PROGRAM = (
     + "".join(f"void step{n}(void) {{\nchar *p = malloc(999);\n{it}\n}}\n" for n, it in enumerate(STEPS))
     + f'int main(void) {{\n{"".join(f"step{n}();" for n in range(len(STEPS)))}\nputs("");\n}}\n'
 )
-OURS = Path(sys.executable).with_name("underglass")
 TOOLS = {
     "XML": ["valgrind", "--xml=yes", "--xml-file=sample"],
-    "JSON": [OURS, "memcheck", "--json-file=sample"],
+    "JSON": [UNDERGLASS, "memcheck", "--json-file=sample"],
     "massif": ["valgrind", "--tool=massif", "--massif-out-file=sample"],
     "cachegrind": ["valgrind", "--tool=cachegrind", "--cache-sim=yes", "--cachegrind-out-file=sample"],
     "callgrind": ["valgrind", "--tool=callgrind", "--callgrind-out-file=sample"],
@@ -35,7 +35,7 @@ def of_rank(text: str, rank: int) -> str:
     )
 
 
-def measure(tool: str, ranks: int) -> str:
+def merge(tool: str, ranks: int) -> str:
     subprocess.run([*TOOLS[tool], "./program"], check=True, capture_output=True)
     sample = Path("sample").read_text()
     # With compressed names, a function may be named first where it is called.
@@ -44,12 +44,8 @@ def measure(tool: str, ranks: int) -> str:
     with tempfile.TemporaryDirectory() as directory:
         for rank in range(ranks):
             Path(directory, f"rank.{rank}").write_text(of_rank(sample, rank))
-        start = time.perf_counter()
-        process = subprocess.Popen([OURS, "report", directory], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall, busy = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    assert status == 0
-    return f"{len(sample) // 1000:4} kB each  {wall:5.1f} s  {busy:5.1f} s busy  {usage.ru_maxrss >> 10} MiB"
+        wall, busy, peak = measure([UNDERGLASS, "report", directory])
+    return f"{len(sample) // 1000:4} kB each  {wall:5.1f} s  {busy:5.1f} s busy  {int(peak)} MiB"
 
 
 if __name__ == "__main__":
@@ -58,4 +54,4 @@ if __name__ == "__main__":
         Path("program.c").write_text(PROGRAM)
         subprocess.run(["cc", "-g", "program.c", "-o", "program"], check=True)
         for tool in TOOLS:
-            print(f"{tool:<12}{measure(tool, int(sys.argv[1]) if sys.argv[1:] else 10_000)}", flush=True)
+            print(f"{tool:<12}{merge(tool, int(sys.argv[1]) if sys.argv[1:] else 10_000)}", flush=True)

@@ -1,11 +1,12 @@
 """What rewriting costs: a counter at an entry, and counters all over bash, beside the originals."""
 
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+from measuring import compile_c, measure
 
 import underglass as ug
 
@@ -19,12 +20,7 @@ SCRIPT = "for ((i = 0; i < 200000; i++)); do n=$((n + i % 7)); done"
 
 def seconds(*command: str | Path) -> float:
     """The best of five runs."""
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        subprocess.run(command, check=True)
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(measure(command).seconds for _ in range(5))
 
 
 def rewrite(path: Path, copy: Path, choose: Callable[[ug.Binary], list[ug.Point]]) -> str:
@@ -42,7 +38,7 @@ def rewrite(path: Path, copy: Path, choose: Callable[[ug.Binary], list[ug.Point]
 
 def main(folder: Path) -> None:
     loop, copy, bash = folder / "loop", folder / "copy", Path(shutil.which("bash") or "bash")
-    subprocess.run(["cc", "-O2", "-xc", "-", "-o", loop], input=LOOP, text=True, check=True)
+    compile_c(LOOP, loop, "-O2")
     rewrite(loop, copy, lambda binary: [binary.function("step").entry])
     print(f"an entry counter: {(seconds(copy) - seconds(loop)) / CALLS * 1e9:.1f} ns a call")
     choices: dict[str, Callable[[ug.Binary], list[ug.Point]]] = {

@@ -17,7 +17,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-UNDERGLASS = Path(sys.executable).parent / "underglass"
+from measuring import UNDERGLASS
+
 CONFIGURATION = """
 daemon off; user root; worker_processes 1; pid {root}/pid; events {{}}
 http {{

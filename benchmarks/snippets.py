@@ -13,6 +13,8 @@ import subprocess
 import tempfile
 import time
 
+from measuring import compile_c
+
 import underglass as ug
 
 SOURCE = """
@@ -105,8 +107,7 @@ def round_milliseconds(program, threads):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         program = os.path.join(folder, "loop")
-        command = ["cc", "-O2", "-g", "-pthread", "-x", "c", "-", "-o", program]
-        subprocess.run(command, input=SOURCE, text=True, check=True)
+        compile_c(SOURCE, program, "-O2", "-g", "-pthread")
         bare = best(program, 1)
         ours = best(program, 1, false_condition) - bare
         print(f"false condition: {ours:.1f} ns")

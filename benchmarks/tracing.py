@@ -6,12 +6,11 @@ The cost of a call is the difference between a run with many calls and one with 
 import os
 import shlex
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measuring import UNDERGLASS, Usage, compile_c, measure, median
 
 LIBRARY = "long mix(long a, long b) { return a ^ 31 * b; }"
 PROGRAM = """#include <stdlib.h>
@@ -21,7 +20,7 @@ int main(int count, char **words) {
     for (long left = atol(words[1]); left; left--) state = mix(left, state & 0xfff);
     return 0;
 }"""
-OURS = shlex.quote(str(Path(sys.executable).with_name("underglass-ltrace")))
+OURS = shlex.quote(f"{UNDERGLASS}-ltrace")
 RECORD = "uftrace record --force --no-event -A mix@arg1,arg2 -R mix@retval ./program {calls}"
 FEW = 10
 TRACERS = {  # the number of calls, and the command
@@ -34,20 +33,14 @@ TRACERS = {  # the number of calls, and the command
 WHOLE_RUNS = ["ls -l /usr/bin", "git --version", "/usr/bin/python3 -c pass"]
 
 
-def run(command: str) -> tuple[float, int]:
-    """Seconds, and the largest resident set of any process in KiB."""
+def run(command: str) -> Usage:
     Path("log").unlink(missing_ok=True)
     shutil.rmtree("uftrace.data", ignore_errors=True)
-    start = time.perf_counter()
-    with subprocess.Popen(command, shell=True, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    return time.perf_counter() - start, usage.ru_maxrss
+    return measure(command)
 
 
 def median_seconds(command: str) -> float:
-    return statistics.median(run(command)[0] for _ in range(5))
+    return median(run(command) for _ in range(5)).seconds
 
 
 def check_log(name: str, calls: int) -> None:
@@ -59,17 +52,16 @@ def check_log(name: str, calls: int) -> None:
 
 
 def main() -> None:
-    Path("mix.c").write_text(LIBRARY)
-    Path("program.c").write_text(PROGRAM)
-    run("cc -O2 -shared -fPIC mix.c -o libmix.so && cc -O2 program.c -o program -L. -lmix -Wl,-rpath,$PWD")
+    compile_c(LIBRARY, "libmix.so", "-O2", "-shared", "-fPIC")
+    compile_c(PROGRAM, "program", "-O2", "-L.", "-lmix", f"-Wl,-rpath,{os.getcwd()}")
     for name, (calls, command) in TRACERS.items():
         start = median_seconds(command.format(calls=FEW))
         cost = (median_seconds(command.format(calls=calls)) - start) / (calls - FEW)
         check_log(name, calls)
         print(f"{name:22}{cost * 1e9:10.0f} ns a call{start * 1e3:8.0f} ms to start", flush=True)
     for calls in (1_000_000, 100_000_000):
-        peak = run(f"{OURS} -o /dev/null -e mix ./program {calls}")[1]
-        print(f"{calls:11,} calls as text: {peak / 1024:.1f} MiB at the peak", flush=True)
+        peak = run(f"{OURS} -o /dev/null -e mix ./program {calls}").peak_mib
+        print(f"{calls:11,} calls as text: {peak:.1f} MiB at the peak", flush=True)
     for command in WHOLE_RUNS:
         ours, theirs = (median_seconds(f"{tracer} -o log {command}") for tracer in (OURS, "ltrace"))
         print(f"{command:26} underglass {ours:6.2f} s   ltrace {theirs:6.2f} s", flush=True)

@@ -5,11 +5,12 @@ Usage: python benchmarks/unwind.py [ELF FILE ...]
 
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import timeit
 from pathlib import Path
+
+from measuring import compile_c
 
 from underglass.elf.file import ElfFile
 from underglass.symbols.unwind import build_table
@@ -89,19 +90,7 @@ def time_walks():
     source = PROGRAM.replace("RECEIVER", RECEIVER).replace("DEFINITIONS", "\n".join(definitions))
     with tempfile.TemporaryDirectory() as directory:
         program = f"{directory}/walks"
-        command = [
-            "cc",
-            "-w",
-            "-O2",
-            "-fno-ipa-icf",
-            f"-DFUNCTIONS={FUNCTIONS}",
-            INCLUDE,
-            "-xc",
-            "-",
-            "-o",
-            program,
-        ]
-        subprocess.run(command, input=source, text=True, check=True)
+        compile_c(source, program, "-w", "-O2", "-fno-ipa-icf", f"-DFUNCTIONS={FUNCTIONS}", INCLUDE)
         print(run_with_tables(program), end="")
 
 

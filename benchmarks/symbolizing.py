@@ -4,18 +4,16 @@ import os
 import random
 import re
 import shutil
-import statistics
 import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-from samples import parse_arguments
+from dwarf.samples import parse_arguments
+from measuring import UNDERGLASS, Usage, measure, median
 
 from underglass.elf.file import ElfFile
 
-OURS = [str(Path(sys.executable).with_name("underglass")), "symbolize"]
+OURS = [str(UNDERGLASS), "symbolize"]
 # The command, and whether the cache is emptied first.
 CONTENDERS = {
     "underglass, empty cache": (OURS, True),
@@ -24,19 +22,6 @@ CONTENDERS = {
     "llvm-addr2line": (["llvm-addr2line"], False),
     "addr2line": (["addr2line"], False),
 }
-
-
-def measure(command: list[str], addresses: Path) -> tuple[float, float]:
-    """Seconds, and the peak resident size in MiB."""
-    with addresses.open() as source:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdin=source, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{' '.join(command)} failed")
-    return seconds, usage.ru_maxrss / 1024
 
 
 def answers(command: list[str], path: str, addresses: Path) -> list[tuple[list[str], str]]:
@@ -60,17 +45,17 @@ def main() -> None:
                 )
                 addresses = lists[path, count] = Path(folder, str(len(lists)))
                 addresses.write_text("".join(f"{address:#x}\n" for address in chosen))
-                results: dict[str, list[tuple[float, float]]] = {name: [] for name in CONTENDERS}
+                results: dict[str, list[Usage]] = {name: [] for name in CONTENDERS}
                 for _ in range(arguments.runs):
                     for name, (command, is_cold) in CONTENDERS.items():
                         if is_cold:
                             shutil.rmtree(cache, ignore_errors=True)
-                        results[name].append(
-                            measure([*command, "-a", "-f", "-i", "-C", "-e", path], addresses)
-                        )
+                        with addresses.open() as source:
+                            line = [*command, "-a", "-f", "-i", "-C", "-e", path]
+                            results[name].append(measure(line, stdin=source))
                 print(f"\n{path}, {count} of its addresses (medians)")
                 for name, runs in results.items():
-                    seconds, memory = map(statistics.median, zip(*runs, strict=True))
+                    seconds, _, memory = median(runs)
                     print(f"  {name:<34}{seconds:7.3f} s {memory:6.0f} MiB")
         # Last, since a child's peak size starts from its parent's.
         for path in arguments.files:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
-from samples import parse_arguments
+from dwarf.samples import parse_arguments
 
 from underglass import cache
 from underglass.dwarf import names
@@ -19,8 +19,8 @@ from underglass.dwarf.threads import parallel_map
 from underglass.elf.file import ElfFile
 from underglass.symbols.debug_files import DebugFiles, find_debug_files
 
-HERE = Path(__file__).parent
-NATIVE = HERE.parents[1] / "src/underglass/dwarf/native"
+SUPPORT = Path(__file__).with_name("dwarf")
+NATIVE = SUPPORT.parents[1] / "src/underglass/dwarf/native"
 
 
 def time_index(files: DebugFiles, jobs: int, clock: Callable[[], float] = time.perf_counter) -> float:
@@ -76,7 +76,7 @@ def build(library: Path, *flags: str) -> ctypes.CDLL:
     sources = [path for path in NATIVE.glob("*.c") if path.name != "module.c"]
     # Aligned, so that where the two builds happen to put a loop does not count.
     options = ["-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-falign-functions=64", f"-I{NATIVE}", *flags]
-    subprocess.run(["cc", *options, HERE / "read_all.c", *sources, "-o", library], check=True)
+    subprocess.run(["cc", *options, SUPPORT / "read_all.c", *sources, "-o", library], check=True)
     return ctypes.CDLL(str(library))
 
 
@@ -101,7 +101,7 @@ def main() -> None:
     arguments = parse_arguments(__doc__, runs=9)
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(XDG_CACHE_HOME=folder, DEBUGINFOD_URLS="")
-        builds = [build(Path(folder, "safe.so")), build(Path(folder, "plain.so"), f"-I{HERE / 'plain'}")]
+        builds = [build(Path(folder, "safe.so")), build(Path(folder, "plain.so"), f"-I{SUPPORT / 'plain'}")]
         for path in arguments.files:
             print(f"\n{path}")
             files = find_debug_files(ElfFile.open(path))
