@@ -99,8 +99,7 @@ class Function(Declaration):
         if (entry.name or "").startswith("__builtin_"):
             return None
         unit = (entry.origins or [entry])[-1].unit
-        tags = {tag for _, tag in unit.part.reader.children(unit.root.offset)}
-        has_types = not tags.isdisjoint([*KINDS, dw.DW_TAG_imported_unit])
+        has_types = not unit.top_tags.isdisjoint([*KINDS, dw.DW_TAG_imported_unit])
         return found if has_types or entry.inherited(dw.DW_AT_prototyped) else None
 
 

@@ -100,6 +100,11 @@ class Unit:
         return f"the unit at {self.offset:#x}"
 
     @lazy
+    def top_tags(self) -> set[int]:
+        """Those of the root's children."""
+        return {tag for _, tag in self.part.reader.children(self.root.offset)}
+
+    @lazy
     def header(self) -> Header:
         return Header._make(*self.part.reader.header(self.offset))
 
