@@ -71,11 +71,17 @@ pops_one: mov 8(%rsp), %r11; ret $8
 """
 DRIVER = """
 #include <stdio.h>
+#include <stdlib.h>
 extern unsigned long data[37];
 extern void (*cases[])(unsigned long *);
-int main(void) {
+int main(int count, char **words) {
     for (int index = 0; cases[index]; index++) {
         unsigned long state[16], hash = 0;
+        for (int word = index % 3; count > 1 && word < 37; word += 3) {
+            volatile unsigned long *zero = malloc(8); /* undefined, and so the word becomes */
+            data[word] ^= *zero, data[word] ^= *zero;
+            free((void *)zero);
+        }
         cases[index](state);
         for (int word = 0; word < 37; word++)
             hash = hash * 1000003 + data[word];
@@ -128,7 +134,7 @@ def random_function(dice, name):
     [
         (0, "-fPIE -pie"),
         (1, "-no-pie"),
-        *(pytest.param(seed, "", marks=pytest.mark.slow) for seed in range(2, 40)),
+        *(pytest.param(seed, "", marks=pytest.mark.slow) for seed in range(40, 78)),
     ],
 )
 def test_all_ways_of_running_agree(seed, flags, compile_c, cli, tmp_path):
@@ -146,9 +152,13 @@ def test_all_ways_of_running_agree(seed, flags, compile_c, cli, tmp_path):
     assert len(set(expected.splitlines())) == len(names)
 
     greedy = Path(__file__).with_name("greedy_tool.py")
-    for words in (["valgrind", "--tool=none"], ["valgrind", "--tool=memcheck"], ["run", "--tool", greedy]):
+    tools = ["none", "memcheck", *["helgrind", "cachegrind", "callgrind"] * (seed > 1)]
+    for words in [*(["valgrind", f"--tool={tool}"] for tool in tools), ["run", "--tool", greedy]]:
         run = cli(*words, "-q", "--", program)
         assert (run.stdout, run.stderr) == (expected, "")
+    # Only undefined values take a block into the variant that follows them.
+    run = cli("valgrind", "-q", f"--track-origins={'yes' if seed % 2 else 'no'}", program, "undefined")
+    assert (run.stdout, "uninitialised" in run.stderr) == (expected, True)
 
     passed = ug.Counter()
 
@@ -157,9 +167,12 @@ def test_all_ways_of_running_agree(seed, flags, compile_c, cli, tmp_path):
         passed.add(1)
 
     with open(tmp_path / "relocated", "w") as output, ug.launch([program], stdout=output) as process:
-        for name in names[:40]:
-            process.function(name).entry.insert(count)
-            for block in process.function(name).blocks[1:]:
-                block.entry.insert(count)
+        with process.batch():
+            for name in names[:40]:
+                for block in process.function(name).blocks:
+                    block.entry.insert(count)
+            for name in names[40:80]:  # so that every one of their instructions is moved
+                for instruction in process.function(name).instructions:
+                    instruction.before.insert(count)
         process.wait()
-    assert ((tmp_path / "relocated").read_text(), passed.value >= 40) == (expected, True)
+    assert ((tmp_path / "relocated").read_text(), passed.value >= 40 * 50) == (expected, True)
