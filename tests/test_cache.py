@@ -1,5 +1,8 @@
 import os
+import signal
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -66,6 +69,18 @@ def test_writers_readers_and_clearing_at_once_never_show_half_an_item():
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(use, range(200))) - {None} == {(100_000, 1)}
+
+
+def test_a_writer_that_is_killed_leaves_no_file():
+    script = """if True:
+        import resource, signal
+        from underglass import cache
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        cache.store("kind", "key", bytes(100_000))"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGXFSZ
+    assert list(Path(cache.directory(), "kind").iterdir()) == []
 
 
 def test_the_command_shows_and_clears(cli):

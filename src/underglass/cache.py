@@ -1,13 +1,15 @@
 """Results that are slow to work out, kept under $XDG_CACHE_HOME/underglass.
 
-An item has a kind, which is its folder, and a key made from all that it depends on. It is written under
-a temporary name and then renamed, and ends in a checksum, so that runs can share the cache and a crash
-leaves nothing that passes for an item. Trouble with the cache is a warning, never a failure.
+An item has a kind, which is its folder, and a key made from all that it depends on. It gets its name once
+it is whole, and ends in a checksum, so that runs can share the cache and a crash leaves nothing that
+passes for an item. Trouble with the cache is a warning, never a failure.
 """
 
 import mmap
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedWriter
 from typing import NamedTuple
 
 from xxhash import xxh3_128
@@ -18,6 +20,7 @@ Bytes = bytes | bytearray | memoryview | mmap.mmap
 
 LIMIT = 4 << 30  # bytes in all; beyond it the items unused for longest are removed
 _CHECKSUM_SIZE = 16
+_room: dict[str, int] = {}  # bytes left under LIMIT in a directory, as far as this process knows
 
 
 class Item(NamedTuple):
@@ -66,7 +69,7 @@ def load(kind: str, key: str) -> mmap.mmap | bytes | None:
 
 def store(kind: str, key: str, *chunks: Bytes) -> None:
     """Keep the chunks, joined, as one item."""
-    if sum(memoryview(chunk).nbytes for chunk in chunks) > LIMIT:
+    if (size := sum(memoryview(chunk).nbytes for chunk in chunks) + _CHECKSUM_SIZE) > LIMIT:
         return
     folder = os.path.join(directory(), kind)
     temporary = os.path.join(folder, f"{key}.{os.urandom(8).hex()}.part")
@@ -75,19 +78,40 @@ def store(kind: str, key: str, *chunks: Bytes) -> None:
         _require_private()
         os.makedirs(folder, 0o700, exist_ok=True)
         digest = xxh3_128()
-        with open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with _named_when_whole(temporary) as file:
             for chunk in chunks:
                 digest.update(chunk)
                 file.write(chunk)
             file.write(digest.digest())
         with suppress(FileNotFoundError):  # Another run has just cleared the cache.
             os.replace(temporary, os.path.join(folder, key))
-        _shrink_to(LIMIT)
+        _make_room(size)
     except OSError as error:
         _unusable(error)
     finally:
         with suppress(OSError):
             os.unlink(temporary)
+
+
+@contextmanager
+def _named_when_whole(path: str) -> Iterator[BufferedWriter]:
+    """So that a run that is killed leaves no file, where the file system allows."""
+    try:
+        descriptor, is_named = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, 0o600), False
+    except OSError:
+        descriptor, is_named = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), True
+    with open(descriptor, "wb") as file:
+        yield file
+        file.flush()
+        if not is_named:  # Python follows the link only if it is given a descriptor, which is unused.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+
+
+def _make_room(added: int) -> None:
+    """A run stores an item for each module, and lists all the others only when it may have to remove some."""
+    _room[directory()] = _room.get(directory(), 0) - added
+    if _room[directory()] < 0:
+        _room[directory()] = LIMIT - _shrink_to(LIMIT)[1]
 
 
 def items() -> list[Item]:
@@ -101,7 +125,7 @@ def items() -> list[Item]:
 def clear() -> list[Item]:
     """Remove every item, and return them. Runs that have one mapped keep it."""
     try:
-        return _shrink_to(-1)
+        return _shrink_to(-1)[0]
     except OSError as error:
         raise UnderglassError(f"{error.filename}: {error.strerror}; check its permissions") from None
 
@@ -123,7 +147,8 @@ def _listing(path: str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _shrink_to(limit: int) -> list[Item]:
+def _shrink_to(limit: int) -> tuple[list[Item], int]:
+    """Gives those removed, and the size of the rest."""
     kept, removed = sorted(_items(), reverse=True), []
     total = sum(item.size for item in kept)
     while kept and total > limit:
@@ -131,7 +156,7 @@ def _shrink_to(limit: int) -> list[Item]:
         total -= item.size
         with suppress(FileNotFoundError):
             os.unlink(item.path)
-    return removed
+    return removed, total
 
 
 def _require_private() -> None:

@@ -198,6 +198,33 @@ def test_a_cache_that_cannot_be_written_only_costs_time(compile_c, engine):
         assert (run.returncode, run.stdout, run.stderr.count("cannot be used")) == (0, "fine\n", 1)
 
 
+def test_a_cache_on_a_full_disk_only_costs_time(compile_c, need, tmp_path):
+    script = (
+        'mount -t tmpfs -o size=64k none "$XDG_CACHE_HOME" && "$@" && find "$XDG_CACHE_HOME" -name *.part'
+    )
+    (tmp_path / "cache").mkdir(exist_ok=True)
+    command = [need("unshare"), "--user", "--map-root-user", "--mount", "sh", "-c"]
+    if subprocess.run([*command, script, "sh", "true"], capture_output=True).returncode:
+        pytest.skip("namespaces are not allowed")
+    command += [script, "sh", LAUNCHER, *NONE, compile_c(HELLO % "fine")]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (run.stdout, run.stderr.count("No space left")) == ("fine\n", 1)
+
+
+def test_a_fork_past_the_limit_of_processes_is_explained(compile_c, engine):
+    program = compile_c("""#include <stdio.h>
+        int main(void) {
+            int ends[2], count = 0, child;
+            pipe(ends);
+            while (count < 20 && (child = fork()) > 0) count++;
+            if (!child) return close(ends[1]), read(ends[0], &count, 1);
+            printf("%d %m", count);
+        }""")
+    run = engine(*NONE, program, preexec_fn=limited(resource.RLIMIT_FSIZE, 512))
+    assert run.stdout == "3 Resource temporarily unavailable"
+    assert "serves 4 processes at once, under this `ulimit -f`" in run.stderr
+
+
 def test_runs_share_the_cache_at_once(compile_c, started):
     program = compile_c(HELLO % "shared")
     for _ in range(2):

@@ -52,6 +52,9 @@ def explain(process: GuestProcess, problem: int, first: int, second: int) -> lis
         return [
             f"Warning: the engine has memory between {first:#x} and {second:#x}. The program gets ENOMEM."
         ]
+    if problem == layouts.PROBLEM_PROCESSES:
+        cause = ", under this `ulimit -f`" * (first < layouts.MOST_SLOTS)
+        return [f"Warning: the engine serves {first:,} processes at once{cause}. A fork gets EAGAIN."]
     if problem == layouts.PROBLEM_GS:
         return ["Warning: the program may not set its gs base, which the engine uses. It gets EINVAL."]
     call = SYSCALLS[first].name if first in SYSCALLS else f"system call {first}"

@@ -216,7 +216,10 @@ static void prepare_child(struct ug_guest *child, const struct ug_guest *parent,
 static int64_t fork_process(struct thread *thread, uint64_t number, const uint64_t *a, uint64_t flags,
                             uint64_t sp)
 {
+    static bool has_warned;
     int64_t slot = claim_slot();
+    if (slot < 0 && !__atomic_exchange_n(&has_warned, true, __ATOMIC_RELAXED))
+        ask(thread, UG_ASK_PROBLEM, UG_PROBLEM_PROCESSES, ug_settings.slot_count, 0);
     if (slot < 0)
         return slot;
     tell(thread, UG_EVENT_FORKING, 0, 0, 0, NULL);
