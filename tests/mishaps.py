@@ -53,7 +53,7 @@ TRANSLATING = {
     "cachegrind": "valgrind -q --tool=cachegrind --cachegrind-out-file=OUT",
     "callgrind": "valgrind -q --tool=callgrind --callgrind-out-file=OUT",
     "massif": "valgrind -q --tool=massif --massif-out-file=OUT",
-    "own-tool": "run -q --tool emitting_tool.py --log-file=OUT --",
+    "own-tool": "run --tool emitting_tool.py --log-file=OUT --",
 }
 WAYS = PATCHING | TRANSLATING
 

@@ -154,7 +154,11 @@ def test_an_attached_process_outlives_the_output(runs, worker, started, way, kin
     if kind == "pipe":
         run.stdout.read(1)
         run.stdout.close()
-    assert ("No space left" in runs.finish()) >= (kind == "full")
+    if way == "scope":  # which drops its events and stays, since a destination may recover
+        wait_until(lambda: code_of(process.pid) != before and answers(process))
+        run.terminate()
+    said = runs.finish()
+    assert kind == "pipe" or "No space left" in said
     assert (answers(process), code_of(process.pid) == before) == (True, True)
 
 
