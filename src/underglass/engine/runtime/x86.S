@@ -56,6 +56,7 @@ label ug_enter_with_status
     mov %rax, FIELD(STATUS)
     mov %rsp, HOME(4)
     mov FIELD(STACK), %rsp
+    movl $1, FIELD(IN_RUNTIME) /* This ends any stepping, so the trap flag is not taken for the program's. */
     pushf
     pop FIELD(FLAGS)
     jmp 1f
@@ -65,8 +66,8 @@ ug_function ug_enter
     mov %rax, HOME(0)
     mov %rsp, HOME(4)
     mov FIELD(STACK), %rsp
-1:  movl $1, FIELD(IN_RUNTIME)
-    mov FIELD(SELF), %rax
+    movl $1, FIELD(IN_RUNTIME)
+1:  mov FIELD(SELF), %rax
     caller_saved store
     callee_saved store
     testl $MODE_FLAGS, UG_GUEST_FLAGS(%rax)
