@@ -248,3 +248,30 @@ def test_a_joined_block_runs_only_after_the_code_before_it(compile_c, cli, tool_
     """)
     joined, strayed = map(int, cli("run", "--tool", path, "-q", "--", compile_c(LOOP), "5").stdout.split())
     assert (joined > 1000, strayed) == (True, 0)
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+def test_a_fault_is_placed_exactly_among_probes_that_come_to_nothing(compile_c, cli, tool_file, side):
+    path = tool_file(f"""
+        @ug.probe
+        def nothing(code):
+            pass
+        class Idle(ug.Tool):
+            def instrument(self, block):
+                for instruction in block.instructions:
+                    if instruction.code == b"\\x90":
+                        instruction.{side}(nothing())
+    """)
+    program = compile_c("""
+        #define _GNU_SOURCE
+        #include <signal.h>
+        #include <unistd.h>
+        extern char start[];
+        void on_fault(int number, siginfo_t *info, void *context) {
+            _exit((char *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] - start);
+        }
+        int main(void) {
+            sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, 0);
+            __asm__ volatile("start: mov %eax, %eax; nop; mov %eax, %eax; movl $0, 8");
+        }""")
+    assert cli("run", "--tool", path, "-q", "--", program).returncode == 5

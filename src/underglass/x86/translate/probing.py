@@ -114,6 +114,7 @@ class ProbingWriter(Writer):
         ):
             if statement._before:
                 self._probes(statement._before, statement, live)
+                copied = -1  # Even a probe with no code has a place.
             kind = mark[0] if mark else kinds.PLAIN
             if self._saved and (shape.flags_read or shape.flags_written or kind >= kinds.BRANCH):
                 self._need_flags(live)
@@ -137,6 +138,7 @@ class ProbingWriter(Writer):
                 code += _TO_HOME[shape.writes & SCRATCH]
             if statement._after:
                 self._probes(statement._after, statement, live_after)
+                copied = -1
         self._need_flags(lives[-1])
 
     def _loop(self, statement: Statement, shape: Shape, live: int) -> None:
