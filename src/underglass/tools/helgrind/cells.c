@@ -98,10 +98,13 @@ static void note_shortcut(const struct access *access, unsigned depth, const uin
     shortcut->target = target;
     shortcut->dropped = dropped;
     shortcut->depth = depth <= UG_SHORTCUT_PLANES ? depth : UINT64_MAX;
+    /* Eraser's state depends on which cells are ordered, and more can become so with no change of the tag. */
+    bool is_eraser = ug_helgrind_settings.algorithm == UG_ERASER;
     for (unsigned plane = 0; plane < UG_PLANES; plane++) {
         shortcut->before[plane] = cells[plane];
         shortcut->after[plane] = plane == target ? new : dropped >> plane & 1 ? 0 : cells[plane];
-        if (is_marker(cells[plane]) || conflicts(access->self, cells[plane], new, new & BYTES))
+        if (is_marker(cells[plane]) || conflicts(access->self, cells[plane], new, new & BYTES) ||
+            (is_eraser && !is_ordered(access->self, cells[plane])))
             shortcut->tag = 0;
     }
 }
