@@ -112,25 +112,41 @@ class _Step(NamedTuple):
     """A probe of a site. `counter` is the first of the site's that it uses."""
 
     probe: Probe | str
-    input: Access | Literal["taken", "target"] | None
+    input: Access | int | Literal["taken", "target"] | None
     data: bytes
     counter: int = 0
 
 
 _Site = tuple[int, tuple[_Step, ...]]  # its kind, and its probes
-_Attachment = tuple[Callable[..., None], Probe | str, object, int, bytes]  # a method, and its arguments
-_Plan = tuple[bytes, bytes, Sequence[_Attachment]]  # with the owner and the kind of each site
-_NO_PLAN: _Plan = b"", b"", ()
+_Attach = Callable[..., None]  # the `before` of a block or of an instruction
+
+
+class _Plan:
+    """The sites of a block, and their probes, which cannot be attached until the counters are known."""
+
+    __slots__ = ("counter_count", "kinds", "owners", "steps")
+
+    def __init__(self) -> None:
+        self.owners, self.kinds = bytearray(), bytearray()  # as in sites.Label
+        self.steps: list[tuple[_Attach, int, Sequence[_Step]]] = []  # with the first counter of each site
+        self.counter_count = 1
+
+    def add(self, owner: int, kind: int, attach: _Attach, steps: Sequence[_Step]) -> None:
+        self.owners.append(owner)
+        self.kinds.append(kind)
+        self.steps.append((attach, self.counter_count, steps))
+        self.counter_count += len(KINDS[kind].counted)
+
+
+_NO_PLAN = _Plan()
 
 
 class Instrumenter:
     """With `changes_are_writes`, an access that reads and writes is a write. Otherwise it is a read."""
 
     def __init__(self, simulation: Simulation, predicts: bool, changes_are_writes: bool) -> None:
-        self._instructions, self._data = (
-            _Directory.of(simulation.instructions),
-            _Directory.of(simulation.data),
-        )
+        self._instructions = _Directory.of(simulation.instructions)
+        self._data = _Directory.of(simulation.data)
         # Between two ticks, the code runs forward within one period. So an instruction's place in that is its
         # time, and has two moments for its references.
         self._period = 1 << min(simulation.instructions.line_bits, USUAL_LINE_BITS)
@@ -147,73 +163,76 @@ class Instrumenter:
         if self._starts_stopped:
             block.before(_pass_while_stopped())
         instructions, sums = block.instructions, COST_COUNT * (row or 0)
-        owners, kinds, attachments = (
-            self._plan(block, sums) if self._has_caches or self._predicts else _NO_PLAN
-        )
-        label = bytes([len(each.code) for each in instructions]), owners, kinds
-        counters = block.counters(1 + sum([len(KINDS[kind].counted) for kind in kinds]), label)
+        plan = self._plan(block, sums) if self._has_caches or self._predicts else _NO_PLAN
+        kinds = bytes(plan.kinds)
+        label = bytes([len(each.code) for each in instructions]), bytes(plan.owners), kinds
+        counters = block.counters(plan.counter_count, label)
         block.before(_count(() if row is None else _growth(len(instructions), kinds, sums)), None, counters)
-        for attach, attached, input, counter, data in attachments:
-            attach(attached, input, counters + 8 * counter, data)
+        for attach, first, steps in plan.steps:
+            for attached, input, data, counter in steps:
+                attach(attached, input, counters + 8 * (first + counter), data)
         return True
 
     def _plan(self, block: GuestBlock, sums: int) -> _Plan:
         """A fetch goes as early as its order among accesses allows, to need no saving of the flags."""
-        period, line_size = self._period, 1 << self._instructions.line_bits
-        owners, kinds, attachments = bytearray(), bytearray(), list[_Attachment]()
-        counter, earliest, timed = 1, block.before, 0
-        run, next_word = 0, 0  # the pushes or pops so far, and where the next would be
-        if not self._has_caches:
-            timed = 1 << 64
-        elif not self._starts_stopped and block.join_previous():
-            timed = block.address + -block.address % period
-
-        def add(index: int, kind: int) -> int:
-            owners.append(index)
-            kinds.append(kind)
-            return len(KINDS[kind].counted)
-
+        plan, period = _Plan(), self._period
+        earliest: _Attach = block.before
+        fetched = self._fetched_before(block)
+        run = 0  # how many pops have come in a row; or pushes, negated
         for index, instruction in enumerate(block.instructions):
-            start, size, touched = instruction.address, len(instruction.code), instruction.accesses
-            if start + size > timed:
-                for at in range(max(timed, start & -period), start + size, period):
-                    attachments.append((earliest, _tick(2 * period), None, 0, b""))
-                    if not timed or not at % line_size:
-                        data = _reference(sums + COST_FETCH + 1, 0, start - at, size)
-                        fetch = _refer(self._instructions, 1, 0, "fetch")
-                        attachments.append((earliest, fetch, at, counter, data))
-                    timed = at + period
-                counter, run = counter + add(index, sites.FETCH), 0
-            references, retries = self._references_of(
-                touched, instruction.code if touched and touched[0].atomic else b""
-            )
+            end, touched = instruction.address + len(instruction.code), instruction.accesses
+            if end > fetched:
+                plan.add(index, sites.FETCH, earliest, self._fetch(instruction.address, end, fetched, sums))
+                fetched, run = end + -end % period, 0
+            atomic_code = instruction.code if touched and touched[0].atomic else b""
+            references, retries = self._references_of(touched, atomic_code)
             if run or references:
-                move = instruction.stack_move
-                if not (len(references) == 1 and self._is_push_or_pop(references[0], move)):
-                    run *= not (references or move)
-                else:
-                    run = run + 1 if move == next_word and run < _LONGEST_RUN else 1
-                    next_word = _WORD if move == _WORD else -_WORD
+                run = self._run_after(run, references, instruction.stack_move)
             for number, access in enumerate(references):
-                time = 2 * ((start + size - 1) % period) + bool(number)
-                skipped = max(run - 2, 0)  # Only the first and the last of a run can be new to their lines.
-                if skipped:
-                    del attachments[-1]
+                skipped = 0
+                if not -2 <= run <= 2:  # Only the first and the last of a run can be new to their lines.
+                    skipped = run - 2 if run > 0 else run + 2
+                    plan.steps.pop()
+                time = 2 * ((end - 1) % period) + bool(number)
+                kind, steps = self._site_of(access, time, sums, skipped)
                 earliest = instruction.before
-                kind, steps = self._site_of(access, time, sums, skipped * next_word // _WORD)
-                attachments += [(earliest, it.probe, it.input, counter + it.counter, it.data) for it in steps]
-                counter += add(index, kind)
+                plan.add(index, kind, earliest, steps)
             if self._predicts and instruction.kind in _PREDICTIONS:
                 kind, helper, input = _PREDICTIONS[instruction.kind]
                 data = _reference(sums + KINDS[kind].counted[0])
-                attachments.append((instruction.before, helper, input, counter, data))
-                counter += add(index, kind)
+                plan.add(index, kind, instruction.before, (_Step(helper, input, data),))
             elif self._predicts and (retries or instruction.kind == "repeated"):
-                add(index, sites.REPEAT)
-        return bytes(owners), bytes(kinds), attachments
+                plan.add(index, sites.REPEAT, earliest, ())
+        return plan
+
+    def _fetched_before(self, block: GuestBlock) -> int:
+        """The end of the code that needs no fetch. A joined block has the rest of the last one's period."""
+        if not self._has_caches:
+            return 1 << 64
+        if not self._starts_stopped and block.join_previous():
+            return block.address + -block.address % self._period
+        return 0
+
+    def _fetch(self, start: int, end: int, fetched: int, sums: int) -> list[_Step]:
+        """For one instruction: a tick for each new period that it lies in, and a look at each new line."""
+        period, line_size, steps = self._period, 1 << self._instructions.line_bits, []
+        for at in range(max(fetched, start & -period), end, period):
+            steps.append(_Step(_tick(2 * period), None, b""))
+            if not fetched or not at % line_size:
+                data = _reference(sums + COST_FETCH + 1, 0, start - at, end - start)
+                steps.append(_Step(_refer(self._instructions, 1, 0, "fetch"), at, data))
+            fetched = at + period
+        return steps
+
+    def _run_after(self, run: int, references: list[Access], move: object) -> int:
+        """Any other reference, or move of the stack pointer, ends a run."""
+        if len(references) == 1 and self._is_push_or_pop(references[0], move):
+            step = 1 if move == _WORD else -1
+            return run + step if 0 < run * step < _LONGEST_RUN else step
+        return 0 if references or move else run
 
     def _is_push_or_pop(self, access: Access, move: object) -> bool:
-        """And of a word, which is never the case with lines too short for a run."""
+        """Of a whole word. With lines that are too short for a run, none counts as one."""
         is_usual = access.base == RSP and access.size == _WORD and self._data.line_bits >= USUAL_LINE_BITS
         return is_usual and move == (-_WORD if access.writes else _WORD)
 
