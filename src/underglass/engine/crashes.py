@@ -6,6 +6,7 @@ import signal
 from underglass.engine import layouts
 from underglass.engine.guests import GuestProcess, GuestThread
 from underglass.errors import ProcessError
+from underglass.ir.operations import wrap
 from underglass.linux.syscalls import SYSCALLS
 from underglass.reports.findings import FatalSignal
 
@@ -14,7 +15,7 @@ _NEAR_THE_STACK = 1 << 20
 
 
 def describe(thread: GuestThread, number: int, code: int, address: int) -> FatalSignal:
-    code -= code >> 63 << 64
+    code = wrap(code)
     is_fault = number in _FAULTS and code > 0
     overflowed = 0
     if is_fault and number == signal.SIGSEGV and abs(address - thread.registers["rsp"]) < _NEAR_THE_STACK:

@@ -9,6 +9,7 @@ import struct
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from underglass.ir.operations import wrap
 from underglass.linux.syscalls import SYSCALLS
 from underglass.reports.findings import Finding, Note
 from underglass.reports.log import ALWAYS, NORMAL
@@ -44,7 +45,7 @@ class Descriptors:
         return sorted(map(int, os.listdir(f"/proc/{self._process.pid}/task/{tid or self._process.pid}/fd")))
 
     def on_call(self, thread: "GuestThread", number: int, result: int, arguments: int) -> None:
-        call = SYSCALLS.get(number)
+        call, result = SYSCALLS.get(number), wrap(result)
         descriptor, command = struct.unpack("<i4xi", self._process.read(arguments, 12))
         if not call:
             return

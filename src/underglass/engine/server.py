@@ -3,20 +3,17 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
-from threading import Condition
 from typing import TYPE_CHECKING, Protocol
 
 from underglass.engine import layouts
 from underglass.engine.arenas import Arenas
 from underglass.engine.channel import Mailbox
+from underglass.engine.conversation import GREETING_TIME, Conversation, find_memory
 from underglass.engine.events import KINDS, Event
 from underglass.engine.guests import GuestProcess, GuestThread
 from underglass.engine.layouts import Slot
 from underglass.engine.space import CodeSpace, Library
 from underglass.engine.tool import Tool
-from underglass.errors import ProcessError
-from underglass.linux import proc
 from underglass.progress import progress
 from underglass.reports.log import ALWAYS
 from underglass.reports.report import Report
@@ -33,7 +30,6 @@ if TYPE_CHECKING:
 _EVENT_NAMES = {kind: name for name, kind in KINDS.items()}
 _PRINTING_REQUESTS = (0x1403, 0x1404)
 _COUNT_ERRORS = 0x1201
-_GREETING_TIME, _STOPPED_TIME = 2, 0.05  # seconds
 
 
 class Session(Library, Protocol):
@@ -51,8 +47,7 @@ class Session(Library, Protocol):
     def ended(self, server: "Server") -> None: ...
 
 
-class Server:
-    memory: proc.Memory
+class Server(Conversation):
     space: CodeSpace
 
     def __init__(
@@ -67,25 +62,19 @@ class Server:
         arenas: Arenas,
         parent: "Server | None" = None,
     ) -> None:
-        self.session, self.pid, self.base, self.image = session, pid, base, session.tool.image
+        super().__init__(pid, session.tool.image, base, channel, slot, session.lock)
+        self.session = session
         self.process = GuestProcess(self, command, report)
         self.symbolizer, self.unwind_table = session.symbolizer, session.unwind_table
-        self.asking = 0
         self.is_finished = False
         self.own_pid = pid  # which differs in another pid namespace
-        self._mailbox = Mailbox(channel, slot, self._after_silence)
         self._arenas, self._parent = arenas, parent
         self._modules: list[Module] = list(parent._modules) if parent else []
-        self._tables: dict[ModuleFile, int] = (
-            dict(parent._tables) if parent else {}
-        )  # addresses of unwind tables
+        self._unwind_table_at: dict[ModuleFile, int] = dict(parent._unwind_table_at) if parent else {}
         self._descriptors: Descriptors | None = None
         self._errors_broken_at = 0
         self._parcel = 0
-        self._has_started = self._tool_has_started = False
-        self._born = time.monotonic()
-
-    # Talking
+        self._tool_has_started = False
 
     def run(self) -> None:
         """Until the process has gone."""
@@ -119,7 +108,7 @@ class Server:
     def _adopt_orphan(self) -> None:
         """A process that was killed in a fork may have left a child, which then greets us."""
         if 0 < (slot := self._mailbox.slot.child) < len(self._mailbox.memory) // Slot.SIZE:
-            deadline = time.monotonic() + _GREETING_TIME
+            deadline = time.monotonic() + GREETING_TIME
             with suppress(ProcessLookupError):
                 hello = Mailbox(self._mailbox.memory, slot, lambda: time.monotonic() < deadline).receive()
                 with self.session.lock:
@@ -131,10 +120,8 @@ class Server:
             if self.session.snippets:  # What a thread has emitted comes before what it asks.
                 self.session.snippets.deliver(self, question.guest)
             answer = _HANDLERS[question.kind](self, *question.arguments) or 0
-            last = (
-                "ug_end_break"
-                if self.process.report.log.options.break_on_error and not outer and self._break()
-                else ""
+            has_broken = (
+                self.process.report.log.options.break_on_error and not outer and self._break_at_new_error()
             )
         finally:
             self.asking = outer
@@ -143,51 +130,17 @@ class Server:
             self.abandon(self.process.report.exit_status(0))
             return
         parcel, self._parcel = self._parcel, 0
-        last = "ug_install" if parcel else last
-        self._mailbox.send(
-            True, answer % 2**64, self.base + self.image.symbols[last] if last else 0, (parcel,)
-        )
+        self._reply(answer, "ug_install" if parcel else "ug_end_break" if has_broken else "", parcel)
 
-    def _break(self) -> bool:
-        """If there is a new error."""
+    def _break_at_new_error(self) -> bool:
         count = len(self.process.report.findings)
         if self.is_finished or self._parcel or count == self._errors_broken_at:
             return False
         from underglass.engine.breaking import break_at
 
         self._errors_broken_at = count
-        break_at(GuestThread(self.process, self.asking))
+        break_at(self._asker())
         return True
-
-    def call(self, name: str, *arguments: int) -> int:
-        if not self.asking:
-            raise ProcessLookupError(self.pid)
-        self._mailbox.send(
-            False, 0, self.base + self.image.symbols[name], tuple(each % 2**64 for each in arguments)
-        )
-        while (reply := self._mailbox.receive()).kind != layouts.RETURNED:
-            self._answer(reply)
-        return reply.arguments[0]
-
-    def abandon(self, status: int) -> None:
-        """End the process, whose thread is waiting for an answer."""
-        self._mailbox.send(True, 0, self.base + self.image.symbols["ug_abandon"], (status,))
-
-    def _after_silence(self) -> bool:
-        """A process that is stopped in a `call` must not hold up the others: one may be about to wake it."""
-        if self.asking and proc.is_stopped(self.pid):
-            Condition(self.session.lock).wait(_STOPPED_TIME)  # gives the lock up, at any depth
-        return self._is_alive()
-
-    def _is_alive(self) -> bool:
-        """After an exec, the memory that we have open is empty."""
-        if self._has_started:
-            return bool(self.memory.read_some(self.base, 1))
-        return proc.is_running(self.pid) or time.monotonic() < self._born + _GREETING_TIME
-
-    def is_ours(self) -> bool:
-        """Whether `pid` surely names this process."""
-        return self._has_started and self._is_alive()
 
     def finish(self) -> None:
         if not self.is_finished:
@@ -202,8 +155,11 @@ class Server:
 
     # Questions
 
+    def _asker(self) -> GuestThread:
+        return GuestThread(self.process, self.asking)
+
     def _hello(self, token_address: int, token: int, own_pid: int) -> None:
-        self.memory = _find_memory(self.pid, token_address, token)
+        self.memory = find_memory(self.pid, token_address, token)
         self.space = CodeSpace(
             self.session, self.memory, self._arenas, self._modules, self.call, self._loaded
         )
@@ -235,7 +191,7 @@ class Server:
         self.space.unmapped(start, start + size, bool(is_still_there))
         self._forget_unwind_tables()
 
-    def _lock(self, flags: int, *_: int) -> int:
+    def _lock_memory(self, flags: int, *_: int) -> int:
         errors = (
             self.call("ug_lock_range", each.start, each.end - each.start, flags)
             for each in self.process.mappings()
@@ -257,32 +213,17 @@ class Server:
     def _forked(self, pid: int, slot: int, _: int) -> None:
         self._mailbox.slot.child = 0
         report, channel = self.process.report.fork(pid), self._mailbox.memory
-        self.session.serve(
-            Server(
-                self.session,
-                pid,
-                self.base,
-                channel,
-                slot,
-                self.process.command,
-                report,
-                self._arenas.fork(),
-                self,
-            )
-        )
+        command, arenas = self.process.command, self._arenas.fork()
+        self.session.serve(Server(self.session, pid, self.base, channel, slot, command, report, arenas, self))
 
     def _exec(self, path: int, arguments: int, directory: int) -> int:
-        thread = GuestThread(self.process, self.asking)
-        if not self.is_borrowed_by(thread):
+        thread = self._asker()
+        if not thread._guest.borrows_memory:
             self.process._read_counters()
             if self.session.snippets:
                 self.session.snippets.deliver(self)
             self.session.tool.before_exec(self.process)
         return self.session.follow(self, thread, path, arguments, directory)
-
-    def is_borrowed_by(self, thread: GuestThread) -> bool:
-        """Whether the thread is the child of a vfork."""
-        return bool(thread._guest.borrows_memory)
 
     def _end(self, status: int, code: int, address: int) -> int:
         process, number = self.process, status >> 8
@@ -290,14 +231,14 @@ class Server:
         if number:
             from underglass.engine.crashes import describe
 
-            process.report.fatal_signal(describe(GuestThread(process, self.asking), number, code, address))
+            process.report.fatal_signal(describe(self._asker(), number, code, address))
         if self._descriptors:
             self._descriptors.finish()
         self.finish()
         return process.report.exit_status(status)
 
     def _event(self, address: int, *_: int) -> None:
-        thread, tool = GuestThread(self.process, self.asking), self.session.tool
+        thread, tool = self._asker(), self.session.tool
         found = layouts.Event.from_buffer_copy(self.memory.read(address, layouts.Event.SIZE))
         name = self.process.read_string(found.name, 128) if found.name else ""
         event = Event(_EVENT_NAMES[found.kind], found.address, found.size, found.detail, name)
@@ -312,20 +253,18 @@ class Server:
 
     def _call_returned(self, number: int, result: int, arguments: int) -> None:
         assert self._descriptors
-        self._descriptors.on_call(
-            GuestThread(self.process, self.asking), number, result - (result >> 63 << 64), arguments
-        )
+        self._descriptors.on_call(self._asker(), number, result, arguments)
 
     def _callback(self, site: int, input: int, _: int) -> None:
         method = getattr(self.session.tool, self.process.read_string(site + Site.SIZE, 256))
-        method(GuestThread(self.process, self.asking), input)
+        method(self._asker(), input)
 
     def _wrapper(self, name: int, address: int, _: int) -> None:
         from underglass.engine.wrapping_layouts import WrappedCall
 
         call = WrappedCall.from_buffer_copy(self.memory.read(address, WrappedCall.SIZE))
         method = getattr(self.session.tool, self.process.read_string(name, 256))
-        method(GuestThread(self.process, self.asking), call)
+        method(self._asker(), call)
         self.memory.write(address, bytes(call))
 
     def _snippets(self, need: int, error: int, _: int) -> int:
@@ -333,7 +272,7 @@ class Server:
         return self.session.snippets.answer(self, self.asking, need, error)
 
     def _message(self, *numbers: int) -> int:
-        return self.session.tool.on_message(GuestThread(self.process, self.asking), *numbers)
+        return self.session.tool.on_message(self._asker(), *numbers)
 
     def _forget_unwind_tables(self) -> None:
         self.memory.write_word(self.process.symbol("ug_unwind_tables"), 0)
@@ -342,11 +281,10 @@ class Server:
         from underglass.symbols.unwind.tables import build_directory
 
         for module in self._modules:
-            if module.file not in self._tables:
-                self._tables[module.file] = self.place(self.unwind_table(module.file))
-        directory = self.place(
-            build_directory((it.start, it.end, it.bias, self._tables[it.file]) for it in self._modules)
-        )
+            if module.file not in self._unwind_table_at:
+                self._unwind_table_at[module.file] = self.place(self.unwind_table(module.file))
+        rows = ((it.start, it.end, it.bias, self._unwind_table_at[it.file]) for it in self._modules)
+        directory = self.place(build_directory(rows))
         self.memory.write_word(self.process.symbol("ug_unwind_tables"), directory)
         return directory
 
@@ -364,25 +302,12 @@ class Server:
         self.process.report.log.say(*explain(self.process, problem, first, second), level=ALWAYS)
 
 
-def _find_memory(pid: int, token_address: int, token: int) -> proc.Memory:
-    """A parent in another pid namespace knows its child by a number that is not ours."""
-    for candidate in chain([pid], proc.known_elsewhere_as(pid)):
-        with suppress(OSError):
-            memory = proc.Memory(candidate)
-            if memory.read_some(token_address, 8) == token.to_bytes(8, "little"):
-                return memory
-            memory.close()
-    if not proc.is_running(pid):
-        raise ProcessLookupError(pid)
-    raise ProcessError(f"the memory of process {pid} cannot be opened; run as root")
-
-
 _HANDLERS: dict[int, Callable[..., int | None]] = {
     layouts.ASK_HELLO: Server._hello,
     layouts.ASK_TRANSLATION: Server._translate,
     layouts.ASK_MAPPED: Server._mapped,
     layouts.ASK_UNMAPPED: Server._unmapped,
-    layouts.ASK_LOCK: Server._lock,
+    layouts.ASK_LOCK: Server._lock_memory,
     layouts.ASK_DETACHING: Server._detaching,
     layouts.ASK_FORKED: Server._forked,
     layouts.ASK_EXEC: Server._exec,

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from underglass.engine import injection, layouts
@@ -45,9 +46,8 @@ class Session:
     def __init__(self, tool: Tool, failed: Callable[[BaseException], None]) -> None:
         self.tool = tool
         self.lock = threading.RLock()
-        self.turnstile = (
-            threading.Lock()
-        )  # held while waiting for that, so a busy process cannot starve another
+        # A server holds this while it waits for the lock, so a busy process cannot starve another.
+        self.turnstile = threading.Lock()
         self.store, self.finder = Store(tool), ModuleFinder()
         self.virtual_files: dict[bytes, ModuleFile] = {}
         self.reports: list[Report] = []  # of the processes that have ended with findings
@@ -272,17 +272,16 @@ class Session:
 
     def follow(self, server: Server, thread: GuestThread, path: int, arguments: int, directory: int) -> bool:
         """Whether the exec that a thread is about to make is followed."""
-        process, is_borrowed = server.process, server.is_borrowed_by(thread)
+        process, is_borrowed = server.process, bool(thread._guest.borrows_memory)
         log = process.report.log
         if not log.options.trace_children:
             if not is_borrowed:
                 self.store.save()
             return False
         name = process.read_string(path)
-        pointers = memoryview(
-            process.read(arguments, 8 * _MOST_ARGUMENTS).ljust(8 * _MOST_ARGUMENTS, b"\0")
-        ).cast("Q")
-        words = map(process.read_string, iter(iter([*pointers[1:], 0]).__next__, 0))
+        size = 8 * _MOST_ARGUMENTS
+        pointers = memoryview(process.read(arguments, size).ljust(size, b"\0")).cast("Q")
+        words = map(process.read_string, takewhile(bool, pointers[1:]))
         if not log.options.follows(name, list(words) if log.options.trace_children_skip_by_arg else []):
             return False
         is_first = thread.tid == server.own_pid
