@@ -34,9 +34,8 @@ def await_exec() -> int | None:
         event, number = status >> 16, os.WSTOPSIG(status)
         if event == ptrace.EVENT_EXEC:
             return tid
-        if event == ptrace.EVENT_EXIT or (
-            number == signal.SIGTRAP and not event
-        ):  # the runtime's sign of failure
+        has_failed = number == signal.SIGTRAP and not event  # as the runtime signals it
+        if has_failed or event == ptrace.EVENT_EXIT:
             ptrace.request(ptrace.DETACH, tid)
             return None
         is_group_stop = event == ptrace.EVENT_STOP and number != signal.SIGTRAP

@@ -108,11 +108,11 @@ _SCSI: dict[int, Term] = {
         "u16(here - 6)",
         Address("dxferp"),
         If(
-            "i32(here - 12) == -2",
+            "i32(here - 12) == -2",  # SG_DXFER_TO_DEV
             In("dxferp", "char", "u32(here - 4)"),
             Out("dxferp", "char", "u32(here - 4)"),
         ),
-    ),  # SG_DXFER_TO_DEV
+    ),
     24: In("cmdp", "char", "u8(here - 16)"),
     32: Out("sbp", "char", "u8(here - 23)", "u8(here + 35)"),
     64: Inline(Out("", "char", 20)),

@@ -76,8 +76,8 @@ _OPERATIONS: dict[str, Term] = {
     # An earlier request of a chain may be what fills the buffer; it has been marked by then.
     "IORING_OP_WRITE_FIXED=5 IORING_OP_WRITE=23": {16: In("*", "char", "len")},
     "IORING_OP_SEND=26 IORING_OP_SEND_ZC=47": {
-        16: If(f"{_OWN_BUFFER} and not ioprio & 32", In("*", "char", "len"))
-    },  # IORING_SEND_VECTORIZED
+        16: If(f"{_OWN_BUFFER} and not ioprio & 32", In("*", "char", "len"))  # IORING_SEND_VECTORIZED
+    },
     "IORING_OP_SENDMSG=9 IORING_OP_SENDMSG_ZC=48": {16: If(_OWN_BUFFER, In("*", SENT))},
     "IORING_OP_RECVMSG=10": {
         16: If(
@@ -94,8 +94,8 @@ _OPERATIONS: dict[str, Term] = {
         )
     },
     "IORING_OP_TIMEOUT=11 IORING_OP_LINK_TIMEOUT=15": {
-        16: If("not u32(here + 12) & 0x80", In("*", "timespec"))
-    },  # IORING_TIMEOUT_IMMEDIATE_ARG
+        16: If("not u32(here + 12) & 0x80", In("*", "timespec"))  # IORING_TIMEOUT_IMMEDIATE_ARG
+    },
     "IORING_OP_ACCEPT=13": {8: InOut("*", "int"), 16: Out("*", "char", "i32(addr2)")},
     "IORING_OP_CONNECT=16 IORING_OP_BIND=56": {16: AddressIn("*", "addr2")},
     "IORING_OP_OPENAT=18 IORING_OP_UNLINKAT=36 IORING_OP_MKDIRAT=37": {16: _PATH},

@@ -90,7 +90,8 @@ def socket_address(length: int | str) -> dict[int, Term]:
             {2: Inline(String("salg_type", 14)), 24: Inline(String("salg_name", f"{length} - 24"))},
         ),
         "AF_VSOCK=40": If(f"{length} >= 16", {4: UInt("svm_port"), 8: UInt("svm_cid")}),
-    }  # Of any other family, which bytes are padding is not known.
+    }
+    # Of any other family, which bytes are padding is not known.
     return {0: If(f"2 <= {length} <= 128", Each(Short("sa_family"), Cases("u16(here)", families, NOTHING)))}
 
 

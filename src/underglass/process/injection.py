@@ -79,9 +79,8 @@ def run(
     task.mask = mask
     task.registers = registers
     task.signal = pending
-    memory.write(
-        moved.sp, bytes(len(stack))
-    )  # it may hold a hook's return address, of which no copy may stay
+    # The stack may hold a hook's return address, of which no copy may stay.
+    memory.write(moved.sp, bytes(len(stack)))
     for number in postponed:
         os.kill(task.pid, number)
     if first is None or result is None:

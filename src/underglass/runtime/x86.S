@@ -8,11 +8,6 @@
 #define SIG_SETMASK 2
 #define SI_QUEUE -1
 
-.macro label name
-    .globl \name
-\name:
-.endm
-
 /* These macros keep the flags, and change only rax, rcx, rdx, rsi, rdi, r10 and r11. */
 .macro set_mask mask
     mov $SIG_SETMASK, %edi
@@ -36,7 +31,7 @@
     syscall
     mov $0, %edx
     set_mask all_but_asking(%rip)
-    label \name
+    ug_label \name
 .endm
 
 /* void ug_stop_to_ask(struct ug_question *). The controller finds the question in r8. */
@@ -68,7 +63,7 @@ ug_function ug_gate
  * so far, the program's rsi and rdx, and where to go on; then comes the red zone. */
 ug_function ug_finish_transfer
     syscall
-    label ug_transfer_finished
+    ug_label ug_transfer_finished
     pushfq
     xor %esi, %esi
     test %rax, %rax
@@ -133,7 +128,7 @@ ug_function ug_copy_string
     inc %rax
     test %ecx, %ecx
     jnz 1b
-    label ug_copy_failed
+    ug_label ug_copy_failed
     ret
 
 ug_function ug_return_from_signal

@@ -4,12 +4,16 @@
 #ifdef __ASSEMBLER__
 // clang-format off
 
+.macro ug_label name
+    .globl \name
+\name:
+.endm
+
 .macro ug_function name
     .text
     .balign 16
-    .globl \name
     .type \name, @function
-\name:
+    ug_label \name
 .endm
 
 /* Defines a hook that calls `void body(struct ug_frame *, uint64_t rbx, uint64_t r14)` and keeps every register and flag. */

@@ -10,6 +10,7 @@ from underglass.x86.accesses import MASKED, PACKED, REPEATED, accesses
 from underglass.x86.codegen.registers import RBP, RSP
 from underglass.x86.dataflow import CONSTANT, Flow, Rule, flows
 from underglass.x86.dataflow.register_file import general
+from underglass.x86.registers import RED_ZONE_SIZE as RED_ZONE_SIZE
 
 STACK_POINTER, FRAME_POINTER = RSP, RBP
 _SP, _FRAME_POINTER = general(RSP), general(RBP)

@@ -100,9 +100,8 @@ def replacements(file: ModuleFile) -> dict[int, bytes]:
     """The HeapFunction for each entry, by link address."""
     if file.name.startswith("ld-linux"):  # whose early allocator takes no part in the heap
         return {}
-    find = (
-        file.dynamic_symbols.find if file.elf.needed else file.symbol
-    )  # A private malloc is not the heap's.
+    # In a dynamically linked file, a malloc that is not exported is not the heap's.
+    find = file.dynamic_symbols.find if file.elf.needed else file.symbol
 
     def defined(name: str) -> Symbol | None:
         symbol = find(name)

@@ -341,8 +341,7 @@ uint64_t next_entry(struct thread *thread)
                         is_canonical ? guest->pc : 0);
             continue;
         }
-        /* As a return does. If the entry is another address's, the thread comes back as one that has missed.
-         */
+        /* As a return does. If the entry is another address's, the thread comes back through ug_missed. */
         if (ug_likely(!guest->variant && !thread->missed))
             return __atomic_load_n(&jump_table[guest->pc % UG_JUMP_TABLE_SIZE], __ATOMIC_RELAXED);
         uint64_t key = guest->pc | (uint64_t)guest->variant << UG_VARIANT_SHIFT, entry = usable_entry(key);

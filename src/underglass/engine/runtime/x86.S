@@ -12,11 +12,6 @@
 #define MODE_FLAGS 0x40400 /* direction and alignment check, which C needs clear */
 #define TRAP_FLAG 0x100
 
-.macro label name
-    .globl \name
-\name:
-.endm
-
 /* With the Guest in rax. */
 .macro store number, register
     mov %\register, 8 * \number(%rax)
@@ -36,7 +31,7 @@ ug_function ug_start
     mov %rsp, %rdi
     lea first_stack_top(%rip), %rsp
     call start_process
-label ug_finish_start
+ug_label ug_finish_start
     mov FIELD(STACK), %rsp
     call announce_process
     jmp ug_dispatch
@@ -45,11 +40,11 @@ label ug_finish_start
 ug_function ug_miss
     not %r11
     lea 1(%rcx, %r11), %rcx
-label ug_miss_empty
+ug_label ug_miss_empty
     mov %rcx, %r11
     mov HOME(1), %rcx
     lea missed_site(%rip), %r10
-label ug_enter_with_status
+ug_label ug_enter_with_status
     mov %rax, HOME(0)
     lahf
     seto %al
@@ -160,13 +155,13 @@ dispatch_in_runtime:
  * which the kernel has wound back to start again. */
 ug_function ug_call_unless_pending
     load_arguments
-label ug_call_begin
+ug_label ug_call_begin
     cmpl $0, FIELD(PENDING)
     jne ug_call_not_made
     syscall
-label ug_call_end
+ug_label ug_call_end
     ret
-label ug_call_not_made
+ug_label ug_call_not_made
     mov $-513, %rax
     ret
 
@@ -198,11 +193,11 @@ ug_function ug_exit_thread
     mov $__NR_exit, %eax
     syscall
     hlt
-label ug_program_calls_end
+ug_label ug_program_calls_end
 
 ug_function ug_load_context
     mov %rdi, %rsp
-label ug_restorer
+ug_label ug_restorer
     mov $__NR_rt_sigreturn, %eax
     syscall
 

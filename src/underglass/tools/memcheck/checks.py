@@ -8,9 +8,9 @@ variant, in which a helper follows each bit through each instruction that meets 
 from struct import Struct
 
 from underglass import Access, GuestBlock, GuestInstruction, Probe, Tool
-from underglass.analysis.definedness.facts import FRAME_POINTER, STACK_POINTER, Facts, facts_of
+from underglass.analysis.definedness.facts import FRAME_POINTER, RED_ZONE_SIZE, STACK_POINTER, Facts, facts_of
 from underglass.tools.memcheck import probes
-from underglass.tools.memcheck.layouts import FAST, GUARDING, RED_ZONE
+from underglass.tools.memcheck.layouts import FAST, GUARDING
 from underglass.tools.memcheck.mpi import RemoteWrites
 from underglass.tools.memcheck.probes import Runs
 from underglass.tools.memcheck.strings import StringFunctions
@@ -45,7 +45,7 @@ class _Group:
         access, runs = self.access, _joined(self.runs)
         if not self.is_store:
             instruction.before(probes.load(runs), access)
-        elif access.base == STACK_POINTER and access.index is None and access.displacement >= -RED_ZONE:
+        elif access.base == STACK_POINTER and access.index is None and access.displacement >= -RED_ZONE_SIZE:
             instruction.before(probes.store_to_stack(runs), access)
         else:
             instruction.before(probes.store(runs), access, data=b"".join([_pack_run(*run) for run in runs]))

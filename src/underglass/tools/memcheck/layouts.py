@@ -9,7 +9,6 @@ from underglass.layout import SharedStruct, i32, u32, u64
 # A byte of shadow has a 1 for each undefined bit, so 0 lets the fast variant of a block go on. One pattern
 # stands for a byte that may not be touched; a value that would have that pattern gets one more defined bit.
 UNDEFINED, UNADDRESSABLE = 0xFF, 0xB5
-RED_ZONE = 128  # bytes below the stack pointer that a function may use (System V x86-64 ABI, 3.2.2)
 
 # The variants of a block. The last is careful too, and follows a branch that a guard has excused.
 FAST, CAREFUL, GUARDING = range(3)

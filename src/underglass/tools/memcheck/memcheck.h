@@ -72,8 +72,8 @@ static inline bool is_below_stack(struct ug_guest *guest, uint64_t address)
 {
     const struct ug_checking *state = checking(guest);
     uint64_t sp = guest->registers[UG_RSP];
-    return address >= state->lowest && address < sp - UG_RED_ZONE && sp <= state->highest &&
-           (!state->suspended_sp || address < state->suspended_sp - UG_RED_ZONE);
+    return address >= state->lowest && address < sp - UG_RED_ZONE_SIZE && sp <= state->highest &&
+           (!state->suspended_sp || address < state->suspended_sp - UG_RED_ZONE_SIZE);
 }
 
 /* registers.c */

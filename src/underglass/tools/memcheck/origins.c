@@ -58,7 +58,7 @@ uint32_t origin_at(struct ug_guest *guest, uint64_t address)
     struct ug_heap_block block;
     if (place && *place)
         return *place;
-    if (guest->registers[UG_RSP] - address <= UG_RED_ZONE)
+    if (guest->registers[UG_RSP] - address <= UG_RED_ZONE_SIZE)
         return frame_origin(guest);
     return ug_heap_find(address, &block) ? block.stack << UG_ORIGIN_SHIFT | UG_ORIGIN_HEAP : 0;
 }
@@ -84,7 +84,7 @@ UG_HELPER(blame_frame)
 {
     const struct ug_run *run = ug_site_data(site);
     uint64_t start = guest->registers[UG_RSP] + run->start;
-    set_origin(start - UG_RED_ZONE, UG_RED_ZONE, 0);
+    set_origin(start - UG_RED_ZONE_SIZE, UG_RED_ZONE_SIZE, 0);
     if (run->size <= ug_memcheck_settings.largest_frame)
         set_origin(start, run->size, frame_origin(guest));
 }
@@ -93,5 +93,5 @@ UG_HELPER(blame_frame)
 UG_HELPER(blame_callee)
 {
     enum { PUSHED = 64 };
-    set_origin(guest->registers[UG_RSP] - PUSHED - UG_RED_ZONE, PUSHED + UG_RED_ZONE, 0);
+    set_origin(guest->registers[UG_RSP] - PUSHED - UG_RED_ZONE_SIZE, PUSHED + UG_RED_ZONE_SIZE, 0);
 }

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from underglass import ProbeCode, Value, probe
+from underglass.analysis.definedness.facts import RED_ZONE_SIZE
 from underglass.analysis.errors.layouts import LOCAL_SIZE
-from underglass.tools.memcheck.layouts import CAREFUL, RED_ZONE, Checking
+from underglass.tools.memcheck.layouts import CAREFUL, Checking
 
 Runs = tuple[tuple[int, int], ...]  # the start and size of each, from the probe's input
 
@@ -83,7 +84,7 @@ def grow(code: ProbeCode, pushed: int, reserved: int) -> None:
     shadow = code.shadow(code.register("rsp"))
     _fill(code, shadow, ((-pushed, pushed),) * bool(pushed), 0)
     if reserved:
-        with code.when(code.load(shadow + (-pushed - reserved - RED_ZONE)) != _ALL_UNDEFINED):
+        with code.when(code.load(shadow + (-pushed - reserved - RED_ZONE_SIZE)) != _ALL_UNDEFINED):
             code.call("new_frame")
 
 
@@ -95,7 +96,7 @@ def shrink(code: ProbeCode, popped: Runs, size: int) -> None:
     if size > MOST_POISONED_IN_LINE:
         code.call("shrink")
     else:
-        _fill(code, shadow, ((-RED_ZONE, size),), _ALL_UNDEFINED)
+        _fill(code, shadow, ((-RED_ZONE_SIZE, size),), _ALL_UNDEFINED)
         code.store(code.local + _USED_RED_ZONE, 1, 4)
 
 

@@ -36,7 +36,7 @@ void enter_handler(struct ug_guest *guest, uint64_t frame, uint64_t size)
 void leave_handler(struct ug_guest *guest, uint64_t frame)
 {
     struct ug_checking *state = checking(guest);
-    uint64_t size = guest->registers[UG_RSP] - UG_RED_ZONE - frame;
+    uint64_t size = guest->registers[UG_RSP] - UG_RED_ZONE_SIZE - frame;
     if (size < LARGEST_FRAME)
         set_shadow(frame, size, UG_UNDEFINED);
     cross_signal_frame(guest, frame, false);

@@ -5,7 +5,7 @@
 
 static void poison(uint64_t start, uint64_t end)
 {
-    if (start < end && end - start <= ug_memcheck_settings.largest_frame + 2 * UG_RED_ZONE)
+    if (start < end && end - start <= ug_memcheck_settings.largest_frame + 2 * UG_RED_ZONE_SIZE)
         set_shadow(start, end - start, UG_UNDEFINED);
 }
 
@@ -24,8 +24,8 @@ static bool is_own_stack(const struct ug_checking *state, uint64_t sp)
 /* The stack pointer goes from `old` down to `new`. */
 static void note_depth(struct ug_checking *state, uint64_t old, uint64_t new)
 {
-    if (is_own_stack(state, old) && new - UG_RED_ZONE < state->lowest)
-        state->lowest = new - UG_RED_ZONE;
+    if (is_own_stack(state, old) && new - UG_RED_ZONE_SIZE < state->lowest)
+        state->lowest = new - UG_RED_ZONE_SIZE;
 }
 
 /* For the next three, the data are a Run from the stack pointer. */
@@ -36,13 +36,13 @@ UG_HELPER(new_frame)
     uint64_t start = guest->registers[UG_RSP] + run->start, end = start + run->size;
     note_depth(checking(guest), guest->registers[UG_RSP], start);
     if (run->size <= ug_memcheck_settings.largest_frame)
-        set_addressable(start - UG_RED_ZONE, end - start + (checking(guest)->used_red_zone ? 0 : UG_RED_ZONE),
-                        UG_UNDEFINED);
+        set_addressable(start - UG_RED_ZONE_SIZE,
+                        end - start + (checking(guest)->used_red_zone ? 0 : UG_RED_ZONE_SIZE), UG_UNDEFINED);
 }
 
 UG_HELPER(shrink)
 {
-    uint64_t start = guest->registers[UG_RSP] - UG_RED_ZONE;
+    uint64_t start = guest->registers[UG_RSP] - UG_RED_ZONE_SIZE;
     poison(start, start + ((const struct ug_run *)ug_site_data(site))->size);
     checking(guest)->used_red_zone = 1;
 }
@@ -50,7 +50,7 @@ UG_HELPER(shrink)
 UG_HELPER(leave_function)
 {
     uint64_t sp = guest->registers[UG_RSP];
-    poison(sp - (checking(guest)->used_red_zone ? UG_RED_ZONE : 0),
+    poison(sp - (checking(guest)->used_red_zone ? UG_RED_ZONE_SIZE : 0),
            sp + ((const struct ug_run *)ug_site_data(site))->size);
     checking(guest)->used_red_zone = 0;
 }
@@ -59,7 +59,8 @@ UG_HELPER(leave_function)
 
 UG_HELPER(move_in_stack)
 {
-    uint64_t old = checking(guest)->old_sp - UG_RED_ZONE, new = guest->registers[UG_RSP] - UG_RED_ZONE;
+    uint64_t old = checking(guest)->old_sp - UG_RED_ZONE_SIZE,
+             new = guest->registers[UG_RSP] - UG_RED_ZONE_SIZE;
     poison(old < new ? old : new, old < new ? new : old);
     checking(guest)->used_red_zone |= old < new;
     if (old - new <= ug_memcheck_settings.largest_frame) {
@@ -78,7 +79,7 @@ UG_HELPER(restore_stack_pointer)
         return;
     ug_helper_move_in_stack(guest, site, input);
     if (*(const bool *)ug_site_data(site) && new > state->old_sp)
-        poison(new - UG_RED_ZONE, new);
+        poison(new - UG_RED_ZONE_SIZE, new);
 }
 
 /* This may be a switch to a coroutine or a signal's handler whose stack lies in one of our frames. Since the

@@ -21,7 +21,7 @@ RELOCATE_DISTANCE, RELOCATE_ADDRESS, RELOCATE_NEGATED, RELOCATE_COUNTER = range(
 PLACE_STOP = 1 << 16  # at this very offset the thread may be stopped, and started anew from `address`
 PLACE_LINEAR = 1 << 17  # the code from here on is as long as the original
 PLACE_STATUS_SAVED = 1 << 18  # the status flags are in the Guest
-PLACE_PROBE = 1 << 19
+PLACE_PROBE = 1 << 19  # the code is the tool's or the engine's, not the program's
 
 
 class Guest(SharedStruct):

@@ -255,9 +255,8 @@ class ProbingWriter(Writer):
             self.load_address(R11, target)
             self.code += b"\x4d\x8b\x1b" * bool(is_relative)  # mov r11, [r11]
         else:
-            self.code += _FROM_HOME[shape_of(statement.code).needs & SCRATCH] + operand_load(
-                statement.code, R11
-            )
+            self.code += _FROM_HOME[shape_of(statement.code).needs & SCRATCH]
+            self.code += operand_load(statement.code, R11)
 
     def _exit(self, detail: Any, statement: Statement, attached: Attached, lost: bool) -> None:
         if detail[0] == "call":

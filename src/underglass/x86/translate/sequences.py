@@ -38,7 +38,7 @@ def restore(registers: int) -> bytes:
 
 
 def note_direction(is_down: bool) -> bytes:
-    """The second byte of the flags has only that one and IF, of those that matter in the Guest."""
+    """Writes the second byte of the Guest's flags, where only DF and IF matter."""
     return in_thread(b"\xc6", 0, Guest.offset("flags") + 1, rex=0) + bytes((2 | is_down << 2,))
 
 

@@ -3,14 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from iced_x86 import (
-    Decoder,
-    FlowControl,
-    Mnemonic,
-    OpAccess,
-    OpKind,
-    Register,
-)
+from iced_x86 import Decoder, FlowControl, Mnemonic, OpAccess, OpKind, Register
 
 from underglass.x86.effects import STATUS, info
 from underglass.x86.translate import sequences

@@ -18,8 +18,13 @@ from underglass.x86.translate import sequences
 from underglass.x86.translate.sequences import SCRATCH
 
 _REGISTERS = (R11, R10, RSI, RDI, R8, R9, R12, R13, R14, R15)
-_LOCAL = {"local_load": "load", "local_store": "store", "local_add": "solo_add", "count": "solo_add"}
-_LOCAL["local_operand"] = "operand"
+_LOCAL = {  # operations on the thread's block, and the rule that each shares with ordinary memory
+    "local_load": "load",
+    "local_store": "store",
+    "local_add": "solo_add",
+    "local_operand": "operand",
+    "count": "solo_add",
+}
 _TAKE_OPERANDS = {"add": x86.ADD, "sub": x86.SUB, "and": x86.AND, "or": x86.OR, "xor": x86.XOR}
 _LOADS = ("load", "local_load")
 _NO_BASE = -1
@@ -33,9 +38,7 @@ class Template(NamedTuple):
     borrowed: int  # The code gives them back on each way out.
     code: bytes
     exits: tuple[tuple[int, Any], ...]  # the end of each jump, and its exit's detail
-    counters: tuple[
-        tuple[int, int], ...
-    ]  # the end of each displacement, and its offset in the site's counters
+    counters: tuple[tuple[int, int], ...]  # the end of each displacement, and its counter's offset
     keeps_flags: bool
     always: Any  # the detail of an exit that is the whole probe
     gentle: "Template | None" = None  # does the same and keeps the flags, for where they are live

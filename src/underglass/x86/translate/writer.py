@@ -26,6 +26,7 @@ _SHORT_JUMPS = [*range(0x70, 0x80), 0xEB]
 _ADDRESS_MASK = (1 << VARIANT_SHIFT) - 1
 _WORD_MASK = (1 << 64) - 1
 _CACHE_LINE = 64
+_CHECK_REGISTERS = 1 << RCX | 1 << R11  # those that a checksum borrows
 _KEPT_PREFIXES = b"\x64\x67"  # fs, and 32-bit addresses
 _FS_BASE = bytes.fromhex("f3490faec3") + sequences.store_field("fs_base", R11)  # rdfsbase r11
 
@@ -56,15 +57,15 @@ class Writer:
         self.heads = {} if source.kind == "changing" else translations.heads
         self._first = len(self.code)
         self._found = Found({}, {}, set())
-        self._coming: set[int] = set()
+        self._coming: set[int] = set()  # the blocks that this writer will have written, for jumps to use
         self._forward: list[tuple[int, int]] = []  # the end of a jump, and its key
-        self._exits: list[tuple[int, int]] = []
+        self._exits: list[tuple[int, int]] = []  # the same, where the target has no translation yet
         self._stale: list[tuple[int, int]] = []  # the same, for the block that it leaves
         self._literals: list[tuple[int, int]] = []  # the end of a push, and its value
         self._entered: set[int] = set()  # return addresses, which need entries
         self._falling: int | None = None  # where the last block goes on, if no jump there is written yet
         self._joinable: int | None = None  # the block being written, if the last one runs on into it
-        self._targets: set[int] | None = None
+        self._targets: set[int] | None = None  # of all jumps in what was found, once `join` has needed them
         self._borrow_for_look_up = sequences.save(LOOK_UP_REGISTERS & ~self.stolen)
         self._entry_end = sequences.ENTRY_CHECK + sequences.restore(LOOK_UP_REGISTERS & ~self.stolen)
         self._leave = sequences.save(SCRATCH & ~self.stolen) + sequences.ENTER_WITH_STATUS
@@ -163,12 +164,11 @@ class Writer:
 
     def _check(self, key: int, end: int) -> None:
         data, start, head = *self.source[:2], key & _ADDRESS_MASK
-        borrowed = (1 << RCX | 1 << R11) & ~self.stolen
+        borrowed = _CHECK_REGISTERS & ~self.stolen
         self.code += sequences.save(borrowed)
         self.place(head, borrowed | layouts.PLACE_PROBE)
-        self.code += (
-            check(head, data[head - start : end - start]) + b"\xe3\x05" + _NEAR_JUMPS[ALWAYS]
-        )  # jrcxz
+        self.code += check(head, data[head - start : end - start])
+        self.code += b"\xe3\x05" + _NEAR_JUMPS[ALWAYS]  # jrcxz over the jump
         self._stale.append((len(self.code), key))
         self.code += sequences.restore(borrowed)
         self.place(head, PLACE_LINEAR)
@@ -192,7 +192,7 @@ class Writer:
             pack_int32(code, end - 4, waiting[key][0] - end)
         for end, key in self._stale:
             pack_int32(code, end - 4, len(code) - end)
-            code += sequences.restore((1 << RCX | 1 << R11) & ~self.stolen)
+            code += sequences.restore(_CHECK_REGISTERS & ~self.stolen)
             reach = len(code) + len(self._leave) - self._first
             self.leave("ug_helper_stale", key & _ADDRESS_MASK, _pack_word(reach | key & ~_ADDRESS_MASK))
         code += bytes(-len(code) % 8 if self._literals else 0)
@@ -266,10 +266,8 @@ class Writer:
             self.translations.relocations.append(field_end << 2 | layouts.RELOCATE_DISTANCE)
             return
         if kind == "low" and target < 1 << 31:
-            absolute = bytes((original[at - 1] ^ 1, 0x25)) + target.to_bytes(
-                4, "little"
-            )  # a SIB with no base
-            code += original[: at - 1] + absolute + original[at + 4 :]
+            absolute = bytes((original[at - 1] ^ 1, 0x25))  # ModRM, and a SIB with no base
+            code += original[: at - 1] + absolute + target.to_bytes(4, "little") + original[at + 4 :]
         else:
             shape = shape_of(original)
             base = next(it for it in (RSI, RDI, RBX, RBP) if not (shape.needs | shape.writes) >> it & 1)
@@ -299,7 +297,7 @@ class Writer:
 
     def special(self, address: int, original: bytes, special: Special) -> None:
         _RULES[special[0]](self, address, original, special)
-        if special[0] >= kinds.JUMP and special[0] != kinds.JUMP:
+        if special[0] > kinds.JUMP:
             self._falling = None
 
     def _copy(self, address: int, original: bytes, special: Special) -> None:
