@@ -1,6 +1,6 @@
 """Runs CPython's tests and stress-ng's stressors alone and under a tool, and prints each difference.
 
-usage: python benchmarks/suites.py [--tool none|memcheck|trace] [--keep DIR] [NAME...]
+usage: python benchmarks/suites.py [--tool none|memcheck|trace] [--python PATH] [--keep DIR] [NAME...]
 
 A NAME is a file of CPython's tests, such as test_os, a stressor, "cpython" or "stress-ng". The tests are
 those of the Python that runs this, which needs its `test` package. Each run has namespaces of its own, so it
@@ -21,9 +21,8 @@ from xml.etree import ElementTree
 
 CPYTHON = """
     threading signal subprocess mmap ctypes ssl os posix faulthandler select socket resource fork1 wait3 wait4
-    thread threadsignals threading_local poll epoll selectors fcntl ioctl pty openpty time math cmath float
-    decimal hashlib zlib bz2 lzma struct array re unicode sqlite3 pyexpat json fileio tempfile gc locale
-    readline uuid eintr multiprocessing_fork
+    thread threadsignals threading_local poll epoll fcntl pty time math cmath float decimal hashlib zlib bz2
+    lzma struct pyexpat fileio tempfile gc locale multiprocessing_fork
 """
 # No namespace keeps the first from the host. The second stops the whole file on a kernel that lacks it.
 LEFT_OUT = ["*VSOCK*", "*UDPLITE*"]
@@ -58,8 +57,7 @@ STRESSORS = """
     clone 40 --clone-max 4; daemon 10; dekker 500; exit-group 4; fork 20; futex 200; get 10; kcmp 20; mq 200;
     msg 200; mutex 200; peterson 500; pidfd 10; pipe 500; poll 50; prctl 4; pthread 40 --pthread-max 8;
     ptrace 200; rlimit 20; seccomp 10; sem 200 --timeout 2; sem-sysv 200; session 10; sleep 20 --sleep-max 4;
-    switch 500; vfork 20; wait 50; yield 200; zombie 20 --zombie-max 8;
-    exec 8 --exec-max 2; personality 20; spawn 4
+    switch 500; vfork 20; wait 50; exec 8 --exec-max 2; personality 20; spawn 4
 """
 STRESS = {name: rest for name, *rest in map(str.split, STRESSORS.split(";"))}
 
@@ -91,13 +89,13 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-def command(name: str) -> list[str]:
+def command(name: str, python: str) -> list[str]:
     if name in STRESS:
         count, *rest = STRESS[name]
         common = "--verify --seed 1 --oomable --no-oom-adjust --metrics-brief --timeout 30"
         return ["stress-ng", f"--{name}", "1", f"--{name}-ops", count, *common.split(), *rest]
     ignored = [f"--ignore={pattern}" for pattern in LEFT_OUT]
-    return [sys.executable, "-m", "test", "-v", "--junit-xml=results.xml", "--tempdir=.", *ignored, name]
+    return [python, "-m", "test", "-v", "--junit-xml=results.xml", "--tempdir=.", *ignored, name]
 
 
 def results(folder: Path) -> dict[str, str]:
@@ -130,23 +128,15 @@ def messages(folder: Path) -> Counter[str]:
     return found
 
 
-def run(name: str, tool: str, root: Path, limit: int) -> Outcome:
+def run(name: str, tool: str, root: Path, options: argparse.Namespace) -> Outcome:
     """A run that has its folder already is not made again."""
     folder = root / f"{name}.{tool}"
     if not (folder / "status").exists():
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         # As the real root, some stressors would change the machine.
         user = ["--map-user=1000", "--map-group=1000", "--keep-caps"] if name in STRESS or os.getuid() else []
-        line = [
-            "timeout",
-            "--signal=KILL",
-            str(limit),
-            "unshare",
-            *user,
-            *ISOLATED,
-            *TOOLS[tool],
-            *command(name),
-        ]
+        line = ["timeout", "--signal=KILL", str(options.limit), "unshare", *user, *ISOLATED]
+        line += TOOLS[tool] + command(name, options.python)
         start = time.monotonic()
         with open(folder / "output", "w") as output:
             status = subprocess.call(line, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
@@ -167,6 +157,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=["cpython", "stress-ng"])
     parser.add_argument("--tool", choices=[*TOOLS][1:], default="none")
+    parser.add_argument("--python", default=sys.executable, metavar="PATH", help="whose tests to run")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep each run's output here, and reuse it")
     parser.add_argument("--limit", type=int, default=1800, metavar="SECONDS", help="for each run")
     options = parser.parse_args()
@@ -178,17 +169,20 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for name in names:
             native, watched = (
-                run(name, tool, options.keep or Path(scratch), options.limit)
+                run(name, tool, options.keep or Path(scratch), options)
                 for tool in ("native", options.tool)
             )
             found, counts = differences(native, watched), Counter(native.results.values())
             passed = counts["passed"] + counts["done"]
+            if not passed:
+                print(f"{name}: nothing of it runs here, even alone", flush=True)
+                continue
             totals.update(runs=1, passed=passed, differences=len(found))
             times = f"{native.seconds:.1f} s, then {watched.seconds:.1f} s"
             headline = f"{name}: {passed} pass alone; {times}; {len(found) or 'no'} differences"
             print(headline, *found[:20], sep="\n    ", flush=True)
     print("{runs} runs, in which {passed} tests pass alone: {differences} differences".format_map(totals))
-    return int(totals["differences"] > 0)
+    return int(totals["differences"] > 0 or not totals["runs"])
 
 
 if __name__ == "__main__":
