@@ -169,8 +169,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for name in names:
             native, watched = (
-                run(name, tool, options.keep or Path(scratch), options)
-                for tool in ("native", options.tool)
+                run(name, tool, options.keep or Path(scratch), options) for tool in ("native", options.tool)
             )
             found, counts = differences(native, watched), Counter(native.results.values())
             passed = counts["passed"] + counts["done"]
