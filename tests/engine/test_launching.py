@@ -54,18 +54,14 @@ def test_a_crash_gives_its_signal_and_a_stack(body, number, top, compile_c, engi
     assert ("uses gs" in run.stderr) == ("%gs" in body)
 
 
-def test_an_unknown_call_runs_with_one_warning(compile_c, engine):
+def test_an_unknown_call_that_fails_needs_no_warning(compile_c, engine):
     source = """#include <errno.h>
         int main(void) {
-            for (int n = 0; n < 3; n++) syscall(999), ioctl(0, 0x7777, 0);
+            ioctl(0, 0x7777, 0);
             return syscall(999) == -1 && errno == ENOSYS;
         }"""
     run = engine(*NONE, compile_c(source), stdin=subprocess.DEVNULL)
-    assert (run.returncode, run.stderr.count("system call 999"), run.stderr.count("ioctl 0x7777")) == (
-        1,
-        1,
-        1,
-    )
+    assert (run.returncode, run.stderr) == (1, "")
 
 
 def test_a_program_that_cannot_run_gives_the_shells_status(engine, tmp_path):

@@ -644,7 +644,7 @@ def test_a_warning_is_only_for_a_call_that_may_have_done_something(compile_c, en
                 BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | 0), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
             prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
             prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, accept});
-            syscall(9998);
+            syscall(9998), syscall(9998);
             syscall(9999);
             syscall(SYS_modify_ldt, 99, 0, 0);
             return syscall(SYS_arch_prctl, ARCH_SET_GS, 0);
