@@ -1,4 +1,4 @@
-// A handler never sees the trap flag, even if its signal comes on the way to a system call.
+// Neither a handler nor pushf sees the trap flag, even if a signal comes on the way to a system call.
 // build: -O1
 #define _GNU_SOURCE
 #include <signal.h>
@@ -25,6 +25,9 @@ int main(void)
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 200}, NULL);
         while (signals == before) {
             long number = SYS_getppid;
+            short flags;
+            __asm__ volatile(".rept 40; pause; .endr; pushfw; popw %0" : "=r"(flags));
+            with_flag += !!(flags & TRAP_FLAG);
             __asm__ volatile(".rept 40; pause; .endr; syscall" : "+a"(number) : : "rcx", "r11");
         }
     }
