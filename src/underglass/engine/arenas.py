@@ -1,6 +1,7 @@
 """Which translations one process has, and the sending of more."""
 
 import copy
+import operator
 import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -56,9 +57,7 @@ class Installed:
             translations.links,
         )
         sizes = len(parts[0]), len(parts[1]), len(parts[2]), len(parts[3]), len(parts[4])
-        _, places, entries, relocations, links = (
-            size - sent for size, sent in zip(sizes, self.sent, strict=True)
-        )
+        _, places, entries, relocations, links = map(operator.sub, sizes, self.sent)
         if max(sizes[0], 8 * sizes[1]) > self.size or translations.counter_bytes > self.counter_room:
             raise ProcessError("the tool has added more to one block than fits; attach less, or set `counts`")
         self.counter_bytes = translations.counter_bytes

@@ -3,6 +3,7 @@
 import os
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from underglass.engine.layouts import SHADOW_BIT, SHADOW_OFFSET, OwnRange
@@ -242,8 +243,6 @@ class GuestThread:
 
     def frames(self) -> list[int]:
         """Its stack as numbers, which is far quicker than `stack`."""
-        from functools import partial
-
         from underglass.symbols.unwind.stacks import LoadedModule, Unwinder
 
         link = self.process._link
@@ -252,9 +251,8 @@ class GuestThread:
             for it in link.space.modules
         )
         limit = self.process.report.log.options.num_callers
-        return [
-            frame.word for frame in Unwinder(modules).unwind(self.registers, link.memory.read_some, limit)
-        ]
+        frames = Unwinder(modules).unwind(self.registers, link.memory.read_some, limit)
+        return [frame.word for frame in frames]
 
     def stack(self) -> "Stack":
         """Innermost first."""

@@ -48,8 +48,8 @@ def _next_stop() -> tuple[int, int]:
     return stop
 
 
-class _Errands:
-    """System calls made at the program's first instruction, which is put back afterwards."""
+class _SystemCalls:
+    """Made at the program's first instruction, which is put back afterwards."""
 
     def __init__(self, pid: int, registers: Registers) -> None:
         self._pid, self._registers = pid, registers
@@ -97,17 +97,17 @@ def inject(pid: int, image: Image, settings: Settings) -> Injected | None:
     if not settings.slot_count:
         raise ProcessError("the engine needs a little shared memory, which `ulimit -f 0` forbids; raise that")
     ptrace.set_signal_mask(pid, ptrace.ALL_SIGNALS)
-    memory, errands = proc.Memory(pid), _Errands(pid, registers)
+    memory, calls = proc.Memory(pid), _SystemCalls(pid, registers)
     try:
-        errands.step()  # out of execve
+        calls.step()  # out of execve
         first = memory.read(registers.pc, len(_SYSCALL))
         memory.write(registers.pc, _SYSCALL)
-        base = errands.call(
+        base = calls.call(
             "mmap", layouts.HOME_START, image.size, _EVERYTHING, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0
         )
         memory.write(base, image.code)
         memory.write(base + image.data_offset, image.data)
-        settings.channel = errands.call("memfd_create", base + image.symbols["ug_channel_name"], 0)
+        settings.channel = calls.call("memfd_create", base + image.symbols["ug_channel_name"], 0)
         memory.write(registers.pc, first)
         memory.write(base + image.symbols["ug_settings"], bytes(settings))
     finally:
@@ -119,5 +119,5 @@ def inject(pid: int, image: Image, settings: Settings) -> Injected | None:
     registers.pc = base + image.symbols["ug_start"]
     registers.forget_system_call()
     ptrace.put(ptrace.SETREGS, pid, bytes(registers))
-    ptrace.request(ptrace.DETACH, pid, signal.SIGSTOP * errands.was_stopped)
+    ptrace.request(ptrace.DETACH, pid, signal.SIGSTOP * calls.was_stopped)
     return Injected(pid, base, channel)

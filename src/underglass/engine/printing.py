@@ -15,9 +15,8 @@ _WIDEST = 4096
 class _Arguments:
     def __init__(self, process: GuestProcess, address: int) -> None:
         self._process = process
-        self._integers, self._floats, self._stack, self._saved = struct.unpack(
-            "<IIQQ", self._bytes(address, 24)
-        )
+        va_list = self._bytes(address, 24)
+        self._integers, self._floats, self._stack, self._saved = struct.unpack("<IIQQ", va_list)
 
     def _bytes(self, address: int, size: int) -> bytes:
         return self._process.read(address, size).ljust(size, b"\0")
@@ -52,10 +51,10 @@ class _Arguments:
         else:
             value = self.integer(Width(1 if kind == "c" else _SIZES.get(length, 8), kind in "di"))
         padding = max(-_WIDEST, min(int(width or 0), _WIDEST)) or ""
-        digits = (
-            "" if precision is None or precision.startswith("-") else f".{min(int(precision or 0), _WIDEST)}"
-        )
-        return f"%{flags.replace(chr(39), '')}{padding}{digits}{kind}" % value
+        has_precision = precision is not None and not precision.startswith("-")
+        digits = f".{min(int(precision or 0), _WIDEST)}" if has_precision else ""
+        flags = flags.replace("'", "")  # Python does not group thousands this way.
+        return f"%{flags}{padding}{digits}{kind}" % value
 
 
 def print_for(thread: GuestThread, words: int, with_stack: bool) -> None:

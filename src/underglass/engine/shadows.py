@@ -30,16 +30,13 @@ _MASKS = {
 @lru_cache(maxsize=1 << 12)
 def describe(access: Access, number: int) -> bytes:
     lanes = access.lanes or Lanes("", access.size)
-    return bytes(
-        layouts.Access(
-            *(lanes.size, lanes.count, access.reads, access.writes, number),
-            *(
-                _KINDS.get(lanes.kind, layouts.ACCESS_PLAIN),
-                _MASKS.get(lanes.mask_file, layouts.ACCESS_MASK_NONE),
-            ),
-            *(lanes.mask, lanes.mask_bits, lanes.index, lanes.index_size, access.scale),
-        )
+    kind = _KINDS.get(lanes.kind, layouts.ACCESS_PLAIN)
+    mask = _MASKS.get(lanes.mask_file, layouts.ACCESS_MASK_NONE), lanes.mask, lanes.mask_bits
+    index = lanes.index, lanes.index_size, access.scale
+    described = layouts.Access(
+        lanes.size, lanes.count, access.reads, access.writes, number, kind, *mask, *index
     )
+    return bytes(described)
 
 
 def transfer(access: Access, number: int, inward: bool) -> tuple[Probe, bytes]:

@@ -84,12 +84,13 @@ class Stretch:
 class Store:
     def __init__(self, tool: Tool) -> None:
         self._tool = tool
-        self.keeps = True
+        self.keeps = True  # whether `save` writes to the cache
         self._stretches: dict[tuple[ModuleFile, Segment], Stretch] = {}
 
     def stretch(self, file: ModuleFile, segment: Segment) -> Stretch:
         if (file, segment) not in self._stretches:
-            key = self._maker and cache.key(self._maker, repr(segment).encode(), file.elf.data)
+            key = self._context and cache.key(self._context, repr(segment).encode(), file.elf.data)
+            # The room for translations, as a multiple of the code's size.
             growth = 8 if type(self._tool).instrument is Tool.instrument else 48
             self._stretches[file, segment] = Stretch(file, segment, key or None, growth)
         return self._stretches[file, segment]
@@ -99,7 +100,7 @@ class Store:
             stretch.save()
 
     @cached_property
-    def _maker(self) -> bytes:
+    def _context(self) -> bytes:
         """Tells all that translations depend on, but the file. Empty if they are not to be kept."""
         tool = self._tool
         if tool.cache_key is None:

@@ -265,9 +265,8 @@ class Supervisor:
             target.on_birth(parent, child)
 
     def _on_exec(self, task: Task, former: Target) -> None:
-        for sibling in [
-            each for each, its in self._targets.items() if each.pid == task.pid and its is former
-        ]:
+        siblings = [each for each, its in self._targets.items() if each.pid == task.pid and its is former]
+        for sibling in siblings:
             self._leave(sibling)
             del self._targets[sibling]
         task.deferred = None
@@ -326,10 +325,8 @@ class Supervisor:
         self._targets.pop(task, None)
         self._parked.pop(task, None)
         if task.stopped:  # one that is asleep in vfork is freed when this thread ends
-            try:
+            with suppress(ProcessLookupError):
                 task.restart(ptrace.DETACH)
-            except ProcessLookupError:
-                return
 
     def _release_all(self) -> None:
         while live := [target for target in self.targets if target.tasks]:
@@ -342,9 +339,8 @@ class Supervisor:
             if target.tasks:
                 target.restore()
             for attempt in range(_DETACH_ATTEMPTS):
-                if not (
-                    busy := [task for task in target.tasks if task.stopped and target.needs_controller(task)]
-                ):
+                busy = [task for task in target.tasks if task.stopped and target.needs_controller(task)]
+                if not busy:
                     break
                 for task in busy:
                     self._resume(task)

@@ -374,8 +374,7 @@ void ug_rings_enter(struct ug_guest *thread, const struct ug_system_call *call)
         find_ring(thread, call->arguments[0], call->arguments[3] & ENTER_REGISTERED_RING);
     unsigned end = rings_end;
     unlock();
-    /* A copy of a descriptor could stand for any ring. What waits in the others is about to be submitted too.
-     */
+    /* A copied descriptor could stand for any ring. What waits in the others will soon be submitted too. */
     for (const struct ring *ring = found ? found : rings; ring < (found ? found + 1 : rings + end); ring++)
         report_ring(thread, ring, call->arguments[1]);
 }

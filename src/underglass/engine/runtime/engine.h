@@ -169,8 +169,7 @@ size_t ug_poke(uint64_t to, const void *from, size_t size);
 
 /* Locks, and the controller */
 
-/* A lock is a word that starts as zero. Take yours at UG_EVENT_FORKING, and give them up at UG_EVENT_FORKED.
- */
+/* A lock is a word that starts as zero. Take yours at UG_EVENT_FORKING; release them at UG_EVENT_FORKED. */
 void ug_lock(uint32_t *lock);
 void ug_unlock(uint32_t *lock);
 

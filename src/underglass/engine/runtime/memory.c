@@ -303,8 +303,7 @@ int64_t change_mappings(struct thread *thread, uint64_t number, const uint64_t g
 {
     uint64_t arguments[6];
     memcpy(arguments, given, sizeof arguments);
-    /* With protection keys, PROT_EXEC alone forbids reading, and a block that may change reads its own bytes.
-     */
+    /* With protection keys, PROT_EXEC alone forbids reading, and a block that may change reads itself. */
     if ((number == __NR_mmap || number == __NR_mprotect) && (uint32_t)given[2] == PROT_EXEC)
         arguments[2] |= PROT_READ;
     switch (number) {

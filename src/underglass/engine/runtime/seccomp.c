@@ -1,5 +1,4 @@
-/* The program's seccomp modes judge its own system calls, and not those that the runtime needs (seccomp(2)).
- */
+/* The program's seccomp modes judge its own system calls, not those that the runtime needs (seccomp(2)). */
 #include <linux/filter.h>
 #include <linux/prctl.h>
 #include <linux/seccomp.h>

@@ -51,8 +51,7 @@ void release_held(struct thread *thread)
     send_held(thread, ~thread->mask);
 }
 
-/* For the time of a system call, such as sigwait, the kernel has them pending. The rest come back after it.
- */
+/* During a system call, such as sigwait, the kernel has them pending. The rest come back after it. */
 bool lend_held(struct thread *thread)
 {
     if (ug_call_unless_pending(__NR_rt_sigprocmask,

@@ -296,8 +296,7 @@ static int64_t share_memory(struct thread *thread, uint64_t number, const uint64
     return result;
 }
 
-/* The kernel is given no stack: the child's first instructions use none, and the program's is in its Guest.
- */
+/* The kernel gets no stack: the child's first instructions use none, and the program's is in its Guest. */
 int64_t clone(struct thread *thread, uint64_t number, const uint64_t arguments[6])
 {
     uint64_t given[6] = {0}, flags = number == __NR_vfork ? CLONE_VM | CLONE_VFORK : 0, sp = 0;

@@ -1,5 +1,4 @@
-/* Syscall user dispatch (prctl(2)). The kernel would judge a call by our address, and trap our own calls too.
- */
+/* Syscall user dispatch (prctl(2)). The kernel would judge a call by our address, and trap our own too. */
 #include <linux/audit.h>
 #include <linux/prctl.h>
 

@@ -5,6 +5,7 @@ loads. Then every result is defined, and nothing need be followed. Where that fa
 variant, in which a helper follows each bit through each instruction that meets an undefined one.
 """
 
+from operator import attrgetter
 from struct import Struct
 
 from underglass import Access, GuestBlock, GuestInstruction, Probe, Tool
@@ -17,8 +18,9 @@ from underglass.tools.memcheck.strings import StringFunctions
 
 _OWN_FRAME = (STACK_POINTER, FRAME_POINTER)
 _LARGEST_GROUP = 64  # bytes that one probe checks
-_WIDEST_GROUP = 256
+_WIDEST_GROUP = 256  # bytes from the first of its accesses to any other
 
+_registers_of = attrgetter("base", "index", "scale", "segment", "narrow")  # an address, less its constant
 _pack_run = Struct("<iI").pack
 _pack_masks = Struct("<QQ").pack
 
@@ -69,9 +71,8 @@ class _Address:
     __slots__ = ("loads", "read", "registers", "stores", "written")
 
     def __init__(self, access: Access) -> None:
-        self.registers = (0 if access.base is None else 1 << access.base) | (
-            0 if access.index is None else 1 << access.index
-        )
+        base, index = access.base, access.index
+        self.registers = (0 if base is None else 1 << base) | (0 if index is None else 1 << index)
         self.loads: _Group | None = None
         self.stores: _Group | None = None
         self.read: list[Access] = []
@@ -175,10 +176,6 @@ def _check_quickly(block: GuestBlock) -> None:
             instruction.before(plan[0], data=plan[1])
 
 
-def _registers_of(access: Access) -> tuple[object, ...]:
-    return access[3:6] + access[8:10]
-
-
 def _end_stores(addresses: dict[tuple[object, ...], _Address], load: Access) -> None:
     """A later store through other registers may reach what is loaded, so it must not be marked before."""
     own = None if load.relative or load.lanes else _registers_of(load)
@@ -205,7 +202,7 @@ def _is_prologue(instructions: list[GuestInstruction], facts: list[Facts], index
 def _stack_run(
     instructions: list[GuestInstruction], facts: list[Facts], first: int
 ) -> tuple[int, Probe, bytes]:
-    """One probe for moves of the stack in one direction with no other access between, and their end."""
+    """For moves of the stack one way, with no other access between: where they end, one probe, its data."""
     grows = (facts[first].stack_move or 0) < 0
     size, reserved, popped, end = 0, 0, [], first
     for instruction, fact in zip(instructions[first:], facts[first:], strict=True):
@@ -285,8 +282,7 @@ def _check_carefully(block: GuestBlock, is_lenient: bool) -> None:
             instruction.before(probes.keep_stack_pointer())
             _after_computed_move(instructions, index)
         elif move > 0:
-            instruction.before(
-                "leave_function" if instruction.kind == "return" else "shrink", data=_pack_run(0, move)
-            )
+            helper = "leave_function" if instruction.kind == "return" else "shrink"
+            instruction.before(helper, data=_pack_run(0, move))
         elif move < 0 and not accesses:
             instruction.before(probes.grow(0, -move), data=_pack_run(move, -move))
