@@ -109,7 +109,7 @@ def test_a_dead_tracer_sends_the_program_no_signals(runs, worker, started, need,
     assert process.communicate("\n")[0] == f"alive {int(is_contained)}\ndone\n"
 
 
-@each_of([way for way in WAYS if "OUT" in WAYS[way]], "callgrind")
+@each_of([way for way in WAYS if way not in ("probe", "own-tool")], "callgrind")
 @pytest.mark.parametrize("kind", ["full", "limited", "pipe"])
 def test_results_that_cannot_be_written(runs, worker, tmp_path, way, kind):
     """The program runs to its end, or does not start, and a lost result is told."""

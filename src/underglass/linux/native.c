@@ -106,11 +106,11 @@ static PyObject *spawn(PyObject *Py_UNUSED(module), PyObject *parameters)
                           &failure))
         return NULL;
     char **argv = string_vector(arguments), **envp = argv ? string_vector(environment) : NULL;
-    pid_t pid = envp ? fork() : -1;
+    pid_t parent = getpid(), pid = envp ? fork() : -1;
     if (pid == 0) {
         char go;
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (read(start, &go, 1) != 1)
+        if (getppid() != parent || read(start, &go, 1) != 1) /* it may have died before the prctl */
             _exit(127);
         prctl(PR_SET_PDEATHSIG, 0);
         /* Python ignores these two, and an ignored signal stays ignored across execve. */
