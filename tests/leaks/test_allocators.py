@@ -1,5 +1,7 @@
 """Every way to get a block, from each allocator and by each mechanism."""
 
+import subprocess
+
 import pytest
 
 ALLOCATORS = {
@@ -213,3 +215,45 @@ def test_memory_that_the_program_takes_for_itself_is_a_root(compile_c, leaks, vi
         int main(void) { work(); }"""
     )
     assert leaks(via, "--", program).sizes() == [7]
+
+
+def test_buffers_that_the_program_hardly_uses_take_no_memory(compile_c, leaks):
+    program = compile_c(
+        """#include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/mman.h>
+        #include <sys/prctl.h>
+        char *buffers[1000];
+        int main(void)
+        {
+            prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+            void **used = malloc(60000);
+            used[5000] = malloc(5);
+            free(used);
+            for (int index = 0; index < 1000; index++)
+                buffers[index] = malloc(60000);
+            long pages;
+            fscanf(fopen("/proc/self/statm", "r"), "%*d %ld", &pages);
+            printf("%ld", pages);
+        }"""
+    )
+    checked = leaks("--", program)
+    assert checked.sizes() == [5]
+    assert int(checked.output) < 5000  # the buffers span 14,000
+
+
+def test_go_is_scanned_at_its_end(leaks, need, tmp_path):
+    (tmp_path / "main.go").write_text(
+        """package main
+        // #include <stdlib.h>
+        // void lose(void) { void *volatile block = malloc(123); block = 0; }
+        // void wipe(void) { free(malloc(1)); volatile char room[4096];
+        //     for (int at = 4096; at--;) room[at] = 0; }
+        import "C"
+        import "unsafe"
+        var kept []unsafe.Pointer
+        func main() { kept = append(kept, C.malloc(55)); C.lose(); C.wipe() }"""
+    )
+    subprocess.run([need("go"), "build", "main.go"], cwd=tmp_path, check=True)
+    checked = leaks("--", tmp_path / "main")
+    assert (checked.status, checked.lost()) == (0, [(123, "lose")])

@@ -147,3 +147,53 @@ def test_a_program_outlives_the_controller(started, tmp_path, service, via):
     order(run, "lg")
     run.stdin.close()
     assert run.stdout.read() == ""  # it has ended
+
+
+def test_jemallocs_cache_hides_no_leak_after_an_attach(started, tmp_path, compile_c, read_report):
+    process = started(compile_c(SERVICE, "-Wl,-z,now,--no-as-needed -ljemalloc"))
+    order(process, "lg")
+    run = watch(started, tmp_path, "--interval=0.05", "-p", process.pid)
+    read_until(run, "Scan 1 ")
+    order(process, "sg" + "l" * 60)
+    run.send_signal(signal.SIGINT)
+    run.communicate()
+    assert read_report().lost()[-1] == (60 * 83, "lose")
+
+
+BUSY = """
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+void **_Atomic passed;
+__thread void *own;
+void *pass(void *none)
+{
+    for (;;) {
+        void **node = malloc(300), **other;
+        *node = malloc(10);
+        if ((other = __atomic_exchange_n(&passed, node, __ATOMIC_SEQ_CST)))
+            free(own), own = *other, free(other);
+    }
+}
+void *grow(void *none)
+{
+    for (void **list = NULL;;) {
+        for (int count = 0; count < 20000; count++)
+            list = realloc(list, 8 * count + 8), list[count] = malloc(20);
+        for (int count = 0; count < 20000; count++)
+            free(list[count]);
+    }
+}
+int main(void)
+{
+    pthread_t thread;
+    for (int index = 0; index < 3; index++)
+        pthread_create(&thread, NULL, index ? pass : grow, NULL);
+    return read(0, &thread, 1);
+}"""
+
+
+def test_threads_that_go_on_during_a_scan_lose_nothing(started, tmp_path, compile_c, read_report):
+    run = watch(started, tmp_path, "--interval=0.01", "--", compile_c(BUSY, "-O2"))
+    text = read_until(run, "Scan 15 ") + run.communicate()[1]
+    assert (run.returncode, read_report().lost(), "warning" in text) == (0, [], False)

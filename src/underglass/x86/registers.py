@@ -29,6 +29,7 @@ SYSTEM_CALLS = {
     "vfork": 58,
     "prctl": 157,
     "restart_syscall": 219,
+    "exit_group": 231,
     "memfd_create": 319,
     "clone3": 435,
 }

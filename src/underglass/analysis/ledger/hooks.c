@@ -29,12 +29,34 @@ static inline bool is_allocating(void)
     return walker && walker->is_allocating;
 }
 
+static inline void clear_words(uint64_t *first, size_t count)
+{
+    __asm__ volatile("rep stosq" : "+D"(first), "+c"(count) : "a"(0ull) : "memory");
+}
+
+/* A page that is only read takes no memory, so a buffer that the program hardly uses stays as cheap. */
+static __attribute__((noinline)) void clear_used_pages(uint64_t *word, const uint64_t *end)
+{
+    for (uint64_t *next; word < end; word = next) {
+        next = (uint64_t *)(((uint64_t)word | (UG_PAGE_SIZE - 1)) + 1);
+        const uint64_t *last = next < end ? next : end;
+        while (word + 4 <= last && !(word[0] | word[1] | word[2] | word[3]))
+            word += 4;
+        while (word < last && !*word)
+            word++;
+        if (word < last)
+            clear_words(word, last - word);
+    }
+}
+
 /* What the memory held before, and the allocator's links, must not be taken for the program's pointers. */
 static inline void clear(void *block, size_t size)
 {
     size_t words = size / 8;
-    if (words > 16 && size <= MOST_CLEARED)
-        __asm__ volatile("rep stosq" : "+D"(block), "+c"(words) : "a"(0ull) : "memory");
+    if (words > 16 && size < UG_PAGE_SIZE)
+        clear_words(block, words);
+    else if (words > 16 && size <= MOST_CLEARED)
+        clear_used_pages(block, (uint64_t *)block + words);
     else
         for (volatile uint64_t *word = block, *end = word + (words > 16 ? 4 : words); word < end; word++)
             *word = 0;

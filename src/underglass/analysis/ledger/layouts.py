@@ -25,6 +25,7 @@ AREA_LEAF, AREA_STACKS, AREA_WALKER = range(3)
 PAGE_UNKNOWN, PAGE_ALLOCATORS, PAGE_PROGRAMS = range(3)
 
 REGION_BINS = 16  # beside those of the leak check: glibc's lists of free chunks may start here
+REGION_CHANGING = 32  # it must be copied before the process may go on
 PARKING_SIGNAL = 32  # glibc keeps it for pthread_cancel, and so lets no thread block it
 MOST_PARKED = 4096
 
@@ -75,6 +76,8 @@ class Ledger(SharedStruct):
     gaps: u32  # blocks for which there was no room
     break_start: u64  # around all that the program itself has taken with sbrk
     break_end: u64
+    inner_start: u64  # around the stacks for coroutines and handlers that lie in a thread's own
+    inner_end: u64
     nothrow: Annotated[list[int], c_uint64 * 4]  # for each form of the allocator's operator new, or 0
     exiting: Standing  # as exit was called
     parked: u64  # the address of a Standing for each thread that has taken PARKING_SIGNAL
@@ -98,4 +101,5 @@ class ScanSettings(SharedStruct):
     allocator_end: u64
     heuristics: u64
     room: u64  # the most bytes of the process to keep a copy of
+    copies_first: u64  # whether to copy all that may change, and let the process go on
     skips_freed: u64  # whether a block that is marked as freed is surely still free

@@ -3,7 +3,7 @@ if host_machine.cpu_family() == 'x86_64'
     output: 'ledger_layouts.h',
     kwargs: from_layouts,
   )
-  ledger_sources = ['ending.c', 'hooks.c', 'table.c', 'walks.c', ledger_layouts]
+  ledger_sources = ['ending.c', 'hooks.c', 'switches.c', 'table.c', 'walks.c', ledger_layouts]
   custom_target(
     input: executable('ledger_image', ledger_sources, include_directories: '../heap', kwargs: interposed),
     output: '_image.py',

@@ -29,11 +29,13 @@ struct mirror {
     struct chunk *chunks; /* a hash table with room for twice the capacity */
     char *data;
     size_t count, capacity;
+    bool is_sealed;      /* the process has gone on, and what may change was copied before */
     bool has_overflowed; /* then a page that is read ahead would seldom be used */
 };
 
 /* Whether a page has contents although this process has not touched it. */
 static bool is_backed(uint64_t address);
+static bool may_change(uint64_t address);
 
 static size_t mirror_size(const struct mirror *mirror)
 {
@@ -49,6 +51,7 @@ static bool open_mirror(struct mirror *mirror, size_t room)
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (mirror->data != MAP_FAILED) {
             mirror->chunks = (struct chunk *)(mirror->data + mirror->capacity * CHUNK_SIZE);
+            madvise(mirror->data, mirror->capacity * CHUNK_SIZE, MADV_HUGEPAGE);
             return true;
         }
     }
@@ -87,8 +90,9 @@ static __attribute__((noinline)) struct chunk *find_chunk(struct mirror *mirror,
         return chunk;
     unsigned used = 0;
     for (uint64_t page = number * CHUNK_PAGES; page < (number + 1) * CHUNK_PAGES; page++)
-        used |= (is_used(mirror, page) || is_backed(page * UG_PAGE_SIZE)) << page % CHUNK_PAGES;
-    if (!used) {
+        if (!mirror->is_sealed || !may_change(page * UG_PAGE_SIZE))
+            used |= (is_used(mirror, page) || is_backed(page * UG_PAGE_SIZE)) << page % CHUNK_PAGES;
+    if (!used || (mirror->is_sealed && mirror->count == mirror->capacity)) {
         mirror->empty.tag = number + 1;
         return &mirror->empty;
     }
@@ -127,4 +131,13 @@ static inline const void *peek(struct mirror *mirror, uint64_t address)
     while (chunk->unread >> page & 1)
         fetch(mirror, chunk, page);
     return chunk->readable >> page & 1 ? chunk->data + offset : NULL;
+}
+
+/* False if there is no room for it. */
+static bool copy_range(struct mirror *mirror, uint64_t start, uint64_t end)
+{
+    for (uint64_t at = start & -UG_PAGE_SIZE; at < end && !mirror->has_overflowed; at += UG_PAGE_SIZE)
+        if (!peek(mirror, at) && mirror->latest == &mirror->empty)
+            at |= CHUNK_SIZE - UG_PAGE_SIZE;
+    return !mirror->has_overflowed;
 }

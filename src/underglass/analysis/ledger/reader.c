@@ -32,6 +32,11 @@ struct job {
 
 static struct job *job; /* one scan at a time */
 
+static bool may_change(uint64_t address)
+{
+    return ug_scan_is_in(&job->scan, address, UG_REGION_CHANGING);
+}
+
 static bool is_backed(uint64_t address)
 {
     return ug_scan_is_in(&job->scan, address, UG_REGION_FILE);
@@ -192,6 +197,34 @@ static bool is_foreign(uint32_t id)
     return job->verdicts[id] - 1;
 }
 
+/* Code that was compiled at run time has addresses among its operands, at any offset. */
+static void scan_operands(const struct ug_leak_region *region)
+{
+    uint64_t window = 0;
+    for (uint64_t page = region->start; page < region->end; page += UG_PAGE_SIZE) {
+        const uint8_t *found = peek(job->mirror, page);
+        uint8_t bytes[UG_PAGE_SIZE];
+        if (!found)
+            continue;
+        memcpy(bytes, found, sizeof bytes);
+        for (size_t index = 0; index < sizeof bytes; index++) {
+            window = window >> 8 | (uint64_t)bytes[index] << 56;
+            if (window - job->scan.lowest < job->scan.extent)
+                ug_scan_value(&job->scan, window);
+        }
+    }
+}
+
+/* Whether the process may go on. To copy takes a small part of the time that it takes to follow pointers. */
+static bool has_copied(void)
+{
+    const struct ug_leak_region *each = job->scan.regions, *end = each + job->scan.region_count;
+    for (; each < end; each++)
+        if (each->flags & UG_REGION_CHANGING && !copy_range(job->mirror, each->start, each->end))
+            return false;
+    return job->mirror->is_sealed = true;
+}
+
 /* Gives the records, or NULL for lack of memory. */
 static struct ug_loss_record *classify(const Py_buffer *leaves, const Py_buffer *values,
                                        struct ug_leak_result *result)
@@ -212,6 +245,9 @@ static struct ug_loss_record *classify(const Py_buffer *leaves, const Py_buffer 
     for (uint32_t at = 0; at < scan->count; at++)
         if (is_foreign(scan->blocks[at].stack))
             ug_scan_value(scan, scan->blocks[at].address);
+    for (const struct ug_leak_region *each = scan->regions; each < scan->regions + scan->region_count; each++)
+        if (each->flags & UG_REGION_ROOT && each->flags & UG_REGION_CODE && !(each->flags & UG_REGION_FILE))
+            scan_operands(each);
     if (scan->count)
         ug_scan_finish(scan);
     for (uint32_t at = 0; at < scan->count; at++)
@@ -226,7 +262,9 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int memory, page_map;
     Py_buffer settings, leaves, regions, values;
-    if (!PyArg_ParseTuple(arguments, "iiy*y*y*y*", &memory, &page_map, &settings, &leaves, &regions, &values))
+    PyObject *resume;
+    if (!PyArg_ParseTuple(arguments, "iiy*y*y*y*O", &memory, &page_map, &settings, &leaves, &regions, &values,
+                          &resume))
         return NULL;
     struct job own = {
         .scan = {.regions = regions.buf, .region_count = regions.len / sizeof *own.scan.regions}};
@@ -238,14 +276,23 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (open_mirror(own.mirror = &mirror, own.settings.room)) {
         PyThreadState *state = PyEval_SaveThread();
         job = &own;
-        records = classify(&leaves, &values, &result);
+        bool has_failed = false;
+        if (own.settings.copies_first && has_copied()) {
+            PyEval_RestoreThread(state);
+            PyObject *nothing = PyObject_CallNoArgs(resume);
+            has_failed = !nothing;
+            Py_XDECREF(nothing);
+            state = PyEval_SaveThread();
+        }
+        records = has_failed ? NULL : classify(&leaves, &values, &result);
         job = NULL;
         munmap(mirror.data, mirror_size(&mirror));
         PyEval_RestoreThread(state);
     }
-    PyObject *answer = records ? Py_BuildValue("y#y#", &result, (Py_ssize_t)sizeof result, records,
-                                               (Py_ssize_t)(result.count * sizeof *records))
-                               : PyErr_NoMemory();
+    PyObject *answer = records            ? Py_BuildValue("y#y#", &result, (Py_ssize_t)sizeof result, records,
+                                                          (Py_ssize_t)(result.count * sizeof *records))
+                       : PyErr_Occurred() ? NULL
+                                          : PyErr_NoMemory();
     void *arrays[] = {records, own.scan.blocks, own.scan.pending, own.scan.index, own.freed, own.verdicts};
     for (size_t index = 0; index < Py_ARRAY_LENGTH(arrays); index++)
         free(arrays[index]);

@@ -13,6 +13,7 @@ from underglass.analysis.leaks import layouts as leaks
 from underglass.analysis.leaks.checks import regions_of
 from underglass.analysis.leaks.layouts import LeakRegion
 from underglass.analysis.ledger import layouts
+from underglass.analysis.ledger.allocators import jemalloc_cache
 from underglass.analysis.ledger.layouts import Area, Leaf, Ledger
 from underglass.linux.proc import Mapping, Memory
 from underglass.runtime.layouts import PAGE_SIZE
@@ -24,6 +25,7 @@ _ALLOCATORS_PAGES = re.compile(re.escape(bytes([layouts.PAGE_ALLOCATORS])) + b"+
 _CONTROL_BLOCK_SIZE = PAGE_SIZE  # glibc's struct pthread is smaller
 _CONTROL_BLOCK_ALIGNMENT = 64
 _ARENA_HEAP_SIZE = 1 << 26
+_THREAD_VARIABLES = 4 * PAGE_SIZE  # how far below a thread's pointer an allocator's are looked for
 
 
 class Thread(NamedTuple):
@@ -42,11 +44,14 @@ def areas_of(memory: Memory, ledger: Ledger) -> dict[int, Area]:
 
 
 class Roots:
-    """Everything writable, until parts are taken away. `values` are roots that are in no memory."""
+    """All that is writable or anonymous, until parts are taken away. `values` are roots outside memory."""
 
-    def __init__(self, memory: Memory, mappings: list[Mapping], threads: Sequence[Thread]) -> None:
+    def __init__(
+        self, memory: Memory, mappings: list[Mapping], threads: Sequence[Thread], inner_stacks: range
+    ) -> None:
         self._memory, self._mappings, self._threads = memory, mappings, threads
-        self._holes = [range(each.start, each.end) for each in mappings if each.path == _OWN_FILE]
+        self._inner_stacks = inner_stacks
+        self._holes: list[range] = []
         self._bins: list[range] = []
         self.values = bytearray(b"".join(each.registers for each in threads))
         for thread in threads:
@@ -73,7 +78,8 @@ class Roots:
         if pointer:
             self._keep_thread_vector(pointer)
         if inside and (is_main or pointer):
-            self.leave_out(start, min(inside))
+            if min(inside) not in self._inner_stacks:
+                self.leave_out(start, min(inside))
         elif pointer and all(each.pointer != pointer for each in self._threads):
             self.leave_out(start, pointer)
 
@@ -116,6 +122,21 @@ class Roots:
             ):
                 self.leave_out(base, base + size)
 
+    def leave_out_thread_caches(self) -> None:
+        """jemalloc's lists of free blocks, in which the address of one that was handed out stays behind."""
+        for thread in self._threads:
+            start = thread.pointer - _THREAD_VARIABLES
+            words = (
+                [
+                    word
+                    for at in range(start, thread.pointer, PAGE_SIZE)
+                    for word in self._words(at, PAGE_SIZE // 8)
+                ]
+                if start > 0
+                else []
+            )
+            self._holes += jemalloc_cache(words)
+
     def distrust_bins(self, modules: Sequence[Module]) -> None:
         for module in modules:
             if module.name.startswith("libc.so"):
@@ -128,7 +149,13 @@ class Roots:
         """Sorted and apart."""
         holes, bins = _edges(self._holes), _edges(self._bins)
         cuts = sorted({*holes, *bins})
-        for region in regions_of(self._mappings):
+        for mapping, region in zip(self._mappings, regions_of(self._mappings), strict=True):
+            if mapping.path == _OWN_FILE:
+                continue
+            if not mapping.path and mapping.permissions[0] == "r":  # sealed tables, and compiled code
+                region.flags |= leaks.REGION_ROOT
+            if region.flags & leaks.REGION_ROOT:
+                region.flags |= layouts.REGION_CHANGING
             if region.flags & leaks.REGION_ROOT and region.end - region.start > _LARGEST_FILE_READ:
                 region.flags &= ~leaks.REGION_FILE
             start = region.start

@@ -80,7 +80,12 @@ def room_for_copy(pid: int) -> int:
     return max(min(limits) // 2, _LEAST_ROOM)
 
 
-def scan(process: Halted, names: Names, heuristics: int) -> Scan[Calls]:
+def _size_in_use(pid: int) -> int:
+    status = proc.fields(pid)
+    return sum(int(status.get(name, "0").split()[0]) for name in ("VmRSS", "VmSwap")) << 10
+
+
+def scan(process: Halted, names: Names, heuristics: int, is_last: bool) -> Scan[Calls]:
     memory, modules = process.memory, process.modules
     ledger = read_ledger(memory, process.ledger)
     is_complete = _sees_every_call(process, ledger)
@@ -91,12 +96,13 @@ def scan(process: Halted, names: Names, heuristics: int) -> Scan[Calls]:
     settings = ScanSettings(
         ledger.stacks, ledger.floor, heuristics=heuristics, room=room_for_copy(memory.pid)
     )
+    settings.copies_first = not is_last and _size_in_use(memory.pid) < settings.room
     if linker := next((each for each in modules if each.name.startswith("ld-linux")), None):
         settings.linker_start, settings.linker_end = linker.start, linker.end
     if library := allocators.allocator_library(modules):
         settings.allocator_start, settings.allocator_end = library.start, library.end
 
-    roots = Roots(memory, process.mappings, process.threads)
+    roots = Roots(memory, process.mappings, process.threads, range(ledger.inner_start, ledger.inner_end))
     roots.distrust_bins(modules)
     roots.leave_out(process.hooks.start, process.hooks.stop)
     for address, area in areas.items():
@@ -107,12 +113,20 @@ def scan(process: Halted, names: Names, heuristics: int) -> Scan[Calls]:
         if not process.attached:
             roots.leave_out_heaps(ledger, leaves)
             roots.leave_out(settings.allocator_start, settings.allocator_end)
+        elif any(each.file.symbol("mallocx") for each in modules):
+            roots.leave_out_thread_caches()
 
     pairs = b"".join(struct.pack("<2Q", *pair) for pair in sorted((base, at) for at, base in leaves.items()))
     regions = b"".join(map(bytes, roots.regions()))
     with proc.open_file(memory.pid, "pagemap") as page_map:
         head, data = _reader.scan(
-            memory.fileno(), page_map.fileno(), bytes(settings), pairs, regions, bytes(roots.values)
+            memory.fileno(),
+            page_map.fileno(),
+            bytes(settings),
+            pairs,
+            regions,
+            bytes(roots.values),
+            process.resume,
         )
     result = LeakResult.from_buffer_copy(head)
     rows = (LossRecord * result.count).from_buffer_copy(data)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
+from underglass.analysis.interposition.system_calls import sites
 from underglass.analysis.interposition.target import Installation, InterposedTarget
 from underglass.analysis.ledger import allocators
 from underglass.analysis.ledger.layouts import MESSAGE_ENDING, Ledger
@@ -18,7 +19,7 @@ from underglass.linux.signals import Signal
 from underglass.process.space import Host
 from underglass.process.task import Task
 from underglass.symbols.module import Module
-from underglass.x86.registers import RED_ZONE_SIZE
+from underglass.x86.registers import RED_ZONE_SIZE, SYSTEM_CALLS
 
 _NOTED = (
     "noted_"  # under got, a function that has such a hook has that at its definition, and its own at slots
@@ -27,6 +28,7 @@ _NOT_FATAL = {
     *(signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH),
     *(signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
 }
+_EXIT_NOTICE = 1
 _LARGEST_STATE = 1 << 12  # xsave has the vector registers within this
 
 
@@ -43,7 +45,7 @@ class LedgerTarget(InterposedTarget):
         attached: bool,
     ) -> None:
         self._targets, self._is_started = targets, is_started
-        self.is_dying = False  # a signal is about to end it, and waits for the last scan
+        self.is_dying = False  # a signal or Go is about to end it, and waits for the last scan
         self.lacks_hooks = False
         self._has_operators = False
         functions = installation.hooks.functions
@@ -87,6 +89,8 @@ class LedgerTarget(InterposedTarget):
             symbols = map(module.file.symbol, allocators.NOTHROW_FORMS)
             forms = [originals.get(each.link_address, 0) if each else 0 for each in symbols]
             self.memory.write(self.ledger + Ledger.offset("nothrow"), struct.pack("<4Q", *forms))
+        if (main := self.loader.modules[0]).file.has_go:
+            self._hook_gos_exit(main)
 
     def on_settled(self) -> None:
         modules, is_by_slot = self.loader.modules, self._installation.via == "got"
@@ -100,9 +104,23 @@ class LedgerTarget(InterposedTarget):
             return
         status = proc.fields(task.tid)
         if not (int(status["SigCgt"], 16) | int(status["SigIgn"], 16)) >> arriving.number - 1 & 1:
-            self.is_dying = True
-            self._installation.inbox.note(MESSAGE_ENDING, self.pid, arriving.number, 0)
-            self._installation.wake()
+            self._await_last_scan()
+
+    def _hook_gos_exit(self, module: Module) -> None:
+        """Go ends a process by a system call of its own."""
+        for address, numbers in sites(self.library, module.file):
+            if numbers == [SYSTEM_CALLS["exit_group"]] and module.file.is_go(address):
+                routine, _ = self.patchers[module].locate(module.bias + address)
+                self._set_hooks(module, module.bias + routine.start, self.notice_hook(_EXIT_NOTICE))
+
+    def on_notice(self, task: Task, word: int, frame: int) -> None:
+        if task.pid == self.pid and not self.is_dying:
+            self._await_last_scan()
+
+    def _await_last_scan(self) -> None:
+        self.is_dying = True
+        self._installation.inbox.note(MESSAGE_ENDING, self.pid, 0, 0)
+        self._installation.wake()
 
     def threads(self) -> dict[int, Thread]:
         """Those that are stopped, by id."""

@@ -67,7 +67,7 @@ class Watch:
             return None  # or it is a child of vfork, which has only its parent's memory
         try:
             with halted as process:
-                return scanning.scan(process, self.names, self._heuristics)
+                return scanning.scan(process, self.names, self._heuristics, is_last=bool(ending))
         except ProcessLookupError:
             return None
         except (ProcessError, OSError, MemoryError) as error:
