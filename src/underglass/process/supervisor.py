@@ -351,7 +351,8 @@ class Supervisor:
                     target.lose_sight_of(task)
                 if task.deferred:  # it is blocked until the hook has ended
                     _native.tgkill(task.pid, task.tid, task.deferred[0].number)
-            target.on_release()
+            if target.tasks:  # it may have ended, or run another program, while it was being stopped
+                target.on_release()
         except ProcessLookupError:
             pass  # it was killed meanwhile
         if target.tasks:
