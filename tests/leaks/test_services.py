@@ -135,6 +135,20 @@ def test_attaching_finds_new_leaks_alone_and_detaching_restores(started, tmp_pat
     assert process.returncode == 7
 
 
+def test_an_attach_leaves_room_near_the_libraries_for_the_next(started, tmp_path, service):
+    process = started(service)
+    order(process, "g")
+    run = watch(started, tmp_path, "--interval=0.05", "-p", process.pid)
+    read_until(run, "Scan 1 ")
+    order(process, "g")
+    run.send_signal(signal.SIGINT)
+    run.communicate()
+    lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+    spans = [[int(it, 16) for it in line.split()[0].split("-")] for line in lines]
+    libc = next(start for (start, _), line in zip(spans, lines, strict=True) if "/libc.so" in line)
+    assert sum(end - start for start, end in spans if abs(start - libc) < 2**31) < 2**27
+
+
 def test_preload_cannot_attach(cli, started, service):
     assert "cannot be preloaded" in cli("leaks", "--via=preload", "-p", started(service).pid).stderr
 

@@ -7,10 +7,17 @@
 struct ug_ledger ug_ledger;
 struct ug_leaf *ug_leaves[];
 
+/* The kernel would choose addresses beside the libraries. Trampolines need those, and an area outlives a
+ * detach. So this is somewhere from 32 to 48 TiB, and is only a hint. */
+static uint64_t far_address(void)
+{
+    return 1ull << 45 | (ug_ticks() * 0x9e3779b97f4a7c15 >> 20 & ~LEAF_MASK);
+}
+
 void *ug_new_area(size_t size, unsigned kind, uint64_t base)
 {
     size += -size % UG_PAGE_SIZE;
-    int64_t address = ug_syscall6(__NR_mmap, 0, size, PROT_READ | PROT_WRITE,
+    int64_t address = ug_syscall6(__NR_mmap, far_address(), size, PROT_READ | PROT_WRITE,
                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (address < 0)
         return NULL;
