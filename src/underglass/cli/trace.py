@@ -1,8 +1,6 @@
 """`underglass trace`: ltrace's command line."""
 
 import os
-import select
-import stat
 from getopt import GetoptError, getopt  # as ltrace does, it stops at the program's name
 
 from underglass.analysis.calls.journal import Stamp, Style
@@ -10,6 +8,7 @@ from underglass.analysis.calls.values.program import Limits
 from underglass.cli import signals
 from underglass.cli.commands import version
 from underglass.cli.status import end_as
+from underglass.cli.trace_output import Output
 from underglass.errors import InputError
 from underglass.linux import proc
 from underglass.process.starting import Command
@@ -70,7 +69,6 @@ _LARGEST = {
     "p": 2**31 - 1,
 }
 _STAMPS: tuple[Stamp, ...] = ("none", "seconds", "microseconds", "epoch")
-_STANDARD_ERROR = 2
 
 
 class _Given:
@@ -141,7 +139,7 @@ def main(arguments: list[str]) -> int:
     pids = list(dict.fromkeys(given.numbers("p")))
     if bool(pids) == bool(given.command):
         raise InputError("give either a program to run or -p PID; see `underglass trace --help`")
-    options, style, output = _options(given), _style(given), _Output(given.all("o"))
+    options, style, output = _options(given), _style(given), Output(given.all("o"))
     if pids:
         signals.hold()
     environment = proc.environment(os.getpid())
@@ -156,36 +154,3 @@ def main(arguments: list[str]) -> int:
         if not pids and tracer.status is None:  # the trace has failed, but the program goes on
             os.waitpid(tracer.pid, 0)
     return end_as(tracer.status or 0)
-
-
-class _Output:
-    """A file keeps its contents until there is a trace to replace them."""
-
-    def __init__(self, paths: list[str]) -> None:
-        self.name = paths[-1] if paths else "standard error"
-        self._is_ours = bool(paths)
-        try:
-            self._descriptor = (
-                os.open(self.name, os.O_WRONLY | os.O_CREAT, 0o666) if paths else _STANDARD_ERROR
-            )
-            os.fstat(self._descriptor)
-        except OSError as error:
-            raise InputError(f"{self.name}: {error.strerror}; give -o a file that can be written") from None
-
-    def empty(self) -> None:
-        if self._is_ours and stat.S_ISREG(os.fstat(self._descriptor).st_mode):
-            os.ftruncate(self._descriptor, 0)
-
-    def write(self, piece: bytes) -> None:
-        rest = memoryview(piece)
-        while rest:
-            try:
-                rest = rest[os.write(self._descriptor, rest) :]
-            except BlockingIOError:  # the program shares standard error, and may have set O_NONBLOCK on it
-                select.select([], [self._descriptor], [])
-            except BrokenPipeError:
-                raise
-            except OSError as error:
-                raise InputError(
-                    f"{self.name}: {error.strerror}, so the trace is cut short; use -o elsewhere"
-                ) from None

@@ -67,6 +67,11 @@ def fields(pid: int, name: str = "status") -> dict[str, str]:
     return {key: value.strip() for key, _, value in pairs}
 
 
+def thread_stat(pid: int, tid: int) -> list[bytes]:
+    """The fields of its stat file from the third, the state, on. The name before that may hold anything."""
+    return read(pid, f"task/{tid}/stat").rpartition(b") ")[2].split()
+
+
 def threads(pid: int) -> list[int]:
     try:
         return sorted(map(int, os.listdir(f"/proc/{pid}/task")))

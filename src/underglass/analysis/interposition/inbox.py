@@ -38,7 +38,7 @@ class Inbox:
     def __init__(self) -> None:
         self.rings: list[Ring] = []
         self._notes: deque[Message] = deque()  # timed in ticks
-        self._start = _reader.ticks(), time.monotonic_ns()
+        self._first_tick, self._start = _reader.ticks(), time.monotonic_ns()
         self._epoch = time.time_ns() - time.monotonic_ns()
 
     def note(self, kind: int, pid: int, first: int, second: int, data: bytes = b"") -> None:
@@ -49,7 +49,7 @@ class Inbox:
     def batch(self) -> Iterator[Batch]:
         """All that has been sent so far. Their senders count them as unread until the block ends."""
         until, now = _reader.ticks(), time.monotonic_ns()
-        period = (now - self._start[1]) / (until - self._start[0])
+        period = (now - self._start) / (until - self._first_tick)  # nanoseconds in a tick
         now += self._epoch
         messages = Batch()
         tails = []

@@ -40,7 +40,7 @@ class Preloading:
         self._pool = Pool.from_buffer(self._memory)
         self._pool.token = int.from_bytes(os.urandom(8))
         self._pool.controller, self._pool.setting = os.getpid(), hooks.setting
-        self._heap = layouts.POOL_HEAP
+        self._next_table = layouts.POOL_HEAP  # its offset in the pool
         self._stored: dict[bytes, int] = {}
         self._finder = ModuleFinder()
         self._has_hooks = hooks.has_hooks
@@ -154,11 +154,12 @@ class Preloading:
 
         def store(data: bytes) -> int:
             if data not in self._stored:
-                if self._heap + len(data) > layouts.POOL_SIZE:
+                start, end = self._next_table, self._next_table + len(data)
+                if end > layouts.POOL_SIZE:
                     warn("there is no room for more unwind tables, so some stacks end early; use patch")
                     raise OSError
-                self._memory[self._heap : self._heap + len(data)] = data
-                self._stored[data], self._heap = self._heap, self._heap + len(data) + -len(data) % 16
+                self._memory[start:end] = data
+                self._stored[data], self._next_table = start, end + -end % 16
             return base + self._stored[data]
 
         loader = Loader(self._finder, proc.auxiliary_vector(pid))
@@ -189,7 +190,7 @@ def _is_running(pid: int, tid: int) -> bool:
 
 
 def _state_and_start(pid: int, tid: int) -> tuple[bytes, int]:
-    fields = proc.read(pid, f"task/{tid}/stat").rpartition(b") ")[2].split()
+    fields = proc.thread_stat(pid, tid)
     return fields[0], int(fields[19])
 
 

@@ -20,7 +20,7 @@ class Tracing:
     def __init__(self, subject: Command | int, hooks: Hooks, via: Via, inbox: Inbox) -> None:
         self._inbox = inbox
         self._bell = threading.Event()
-        self._installation = Installation(hooks, via, inbox, self._bell.set, Library(), set())
+        self._installation = Installation(hooks, via, inbox, self._bell.set, Library(), found=set())
         self._supervisors: list[Supervisor] = []
         self._supervisor = self._supervise(subject)
         self._spent_reentries = 0

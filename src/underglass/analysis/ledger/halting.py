@@ -129,7 +129,7 @@ def _park_others(pid: int, ending: int, memory: Memory, address: int) -> list[St
 def _is_running(pid: int, tid: int) -> bool:
     """Threads that the kernel makes for io_uring take no signal, and run none of the program."""
     try:
-        fields = proc.read(pid, f"task/{tid}/stat").rpartition(b") ")[2].split()
+        fields = proc.thread_stat(pid, tid)
     except ProcessLookupError:
         return False
     return fields[0] not in b"ZX" and not int(fields[6]) & _IO_WORKER
