@@ -26,6 +26,10 @@ from underglass.x86.references import SLOT_LOAD_SIZE, SlotUse, slot_uses
 from underglass.x86.slot_loads import calling_register
 from underglass.x86.trampoline import Hook
 
+# These are in assembly, so no caller counts on their registers. A frame that kept those would read past the
+# top of a coroutine's stack, and be gone if the call returned twice.
+_SWITCHES = ("setcontext", "swapcontext")
+
 
 class Installation(NamedTuple):
     """What all the targets of one run share."""
@@ -158,7 +162,8 @@ class InterposedTarget(LiveTarget):
             return address
         try:
             stub = self.reserve_code(len(trampoline.jump_with_original(0, 0, is_slot=False)), module)
-            hook = diverting_hook(self, module, address, stub)
+            is_switch = name in _SWITCHES
+            hook = Hook(stub, diverts=True) if is_switch else diverting_hook(self, module, address, stub)
             changes = patcher.prepare({point: (*patcher.hooks_at(point), hook)})
         except UnderglassError as error:
             warn(f"{name} is not hooked: {error}")
