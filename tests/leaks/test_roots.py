@@ -55,12 +55,12 @@ def test_frames_below_a_stack_that_is_a_variable_are_in_use(compile_c, leaks, vi
     assert (checked.sizes(), 21 in checked.sizes("reachable")) == ([], True)
 
 
-def test_a_switch_at_the_very_top_of_a_stack_reads_nothing_above_it(compile_c, leaks, via):
+def test_a_hook_at_the_very_top_of_a_stack_reads_nothing_above_it(compile_c, leaks, via):
     program = compile_c(
         HEADERS
         + """
         ucontext_t inner, outer;
-        void yield(void) { swapcontext(&inner, &outer); }
+        void yield(void) { munmap(NULL, 0), swapcontext(&inner, &outer); }
         int main(void)
         {
             char *stack = mmap(NULL, 1 << 17, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -8,7 +8,12 @@ from underglass.x86.trampoline import Hook
 
 
 def diverting_hook(
-    target: PatchedTarget, module: Module, function: int, replacement: int, result: int = 0
+    target: PatchedTarget,
+    module: Module,
+    function: int,
+    replacement: int,
+    result: int = 0,
+    has_stack_arguments: bool = True,
 ) -> Hook:
     """It keeps the registers that callers may expect to survive, but for the set `result`."""
     routines = target.library.routines(module.file)
@@ -18,7 +23,7 @@ def diverting_hook(
 
     if not (kept := keeping.left_alone(function - module.bias, routine_at) & ~result):
         return Hook(replacement, diverts=True)
-    code = keeping.keeping_call(replacement, kept)
+    code = keeping.keeping_call(replacement, kept, has_stack_arguments)
     hook = Hook(target.reserve_code(len(code), module), diverts=True)
     target.write_code(hook.code, code)
     return hook

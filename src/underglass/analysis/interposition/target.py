@@ -56,6 +56,7 @@ def _definitions(module: Module, names: Iterable[str]) -> Iterator[tuple[str, Sy
 
 class InterposedTarget(LiveTarget):
     ring_size = RING_SIZE
+    has_stack_arguments = True  # whether any hooked function may take some
 
     def __init__(self, installation: Installation, host: Host, tasks: list[Task], attached: bool) -> None:
         self._installation = installation
@@ -162,8 +163,9 @@ class InterposedTarget(LiveTarget):
             return address
         try:
             stub = self.reserve_code(len(trampoline.jump_with_original(0, 0, is_slot=False)), module)
-            is_switch = name in _SWITCHES
-            hook = Hook(stub, diverts=True) if is_switch else diverting_hook(self, module, address, stub)
+            hook = Hook(stub, diverts=True)
+            if name not in _SWITCHES:
+                hook = diverting_hook(self, module, address, stub, 0, self.has_stack_arguments)
             changes = patcher.prepare({point: (*patcher.hooks_at(point), hook)})
         except UnderglassError as error:
             warn(f"{name} is not hooked: {error}")

@@ -35,6 +35,8 @@ _LARGEST_STATE = 1 << 12  # xsave has the vector registers within this
 class LedgerTarget(InterposedTarget):
     """`targets` has the one of each process, by pid. None runs until `is_started` says so."""
 
+    has_stack_arguments = False
+
     def __init__(
         self,
         targets: dict[int, "LedgerTarget"],

@@ -45,10 +45,10 @@ def left_alone(address: int, routine_at: Callable[[int], Sweep | None]) -> int:
     return unwritten
 
 
-def keeping_call(function: int, kept: int) -> bytes:
+def keeping_call(function: int, kept: int, has_stack_arguments: bool = True) -> bytes:
     """Code that passes its arguments on to a function, and keeps the `kept` registers from it."""
     registers = [each for each in range(XMM0 + 16) if kept >> each & 1]
-    arguments, asm = 8 * STACK_ARGUMENT_WORDS, Assembler()
+    arguments, asm = 8 * STACK_ARGUMENT_WORDS * has_stack_arguments, Assembler()
 
     def move_all(opcode: bytes, vector_opcode: bytes) -> None:
         for index, register in enumerate(registers):
