@@ -3,7 +3,9 @@
 import errno
 import mmap
 import os
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 from underglass.errors import ProcessError
@@ -28,6 +30,7 @@ class Host(Protocol):
     tasks: Tasks
 
     def pause(self, space: "Space") -> None: ...
+    def parked_in(self, space: "Space") -> Iterator[Task]: ...
 
 
 class LoadedImage(NamedTuple):
@@ -97,7 +100,8 @@ class Space:
         return False
 
     def _worker(self) -> Task:
-        for task in self.tasks:
+        """The first thread if it can be. Of thousands, the few that are stopped are tried next."""
+        for task in chain(self.tasks[:1], self.host.parked_in(self), self.tasks):
             if task.stopped and not task.inside_system_call and task not in self.host.tasks.reports:
                 return task
         raise ProcessLookupError(self.pid)

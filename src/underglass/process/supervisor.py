@@ -8,7 +8,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import TypeVar
 
@@ -151,6 +151,9 @@ class Supervisor:
         for task in [task for task in self.tasks.reports if task.event in _BIRTHS]:
             self.tasks.reports.remove(task)
             self._take(task)
+
+    def parked_in(self, space: Space) -> Iterator[Task]:
+        return (task for task in self._parked if self._targets.get(task) is space)
 
     def hold(self, target: Target) -> None:
         """Stop all threads where they can be moved and put to work, until `target.held` is cleared."""

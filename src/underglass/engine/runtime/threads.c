@@ -7,7 +7,7 @@
 
 static struct thread *threads; /* never shrinks: a block whose thread has ended serves a later one */
 uint32_t thread_count;
-static uint32_t threads_lock, last_number;
+static uint32_t threads_lock, block_count, last_number;
 static uint32_t stopping_lock, stopped; /* the second is a futex */
 static uint64_t jump_table;
 static struct actions process_actions;
@@ -15,7 +15,7 @@ static struct actions process_actions;
 static struct thread *new_thread(void)
 {
     ug_lock(&threads_lock);
-    struct thread *thread = threads;
+    struct thread *thread = block_count > thread_count ? threads : NULL; /* or else all are in use */
     while (thread && __atomic_load_n(&thread->live, __ATOMIC_ACQUIRE))
         thread = thread->next;
     struct thread *next = thread ? thread->next : threads;
@@ -30,6 +30,7 @@ static struct thread *new_thread(void)
         }
         ug_syscall(__NR_madvise, (uint64_t)block, size, 15 /* no huge pages */, 0);
         thread = (struct thread *)(block + below);
+        block_count++;
     }
     memset(&thread->guest, 0, sizeof thread->guest);
     memset((void *)&thread->waiting, 0, offsetof(struct thread, arrival) - offsetof(struct thread, waiting));
