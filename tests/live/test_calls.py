@@ -216,6 +216,36 @@ def test_a_replacement_keeps_the_registers_that_gcc_counts_on(build):
         assert process.wait() == ug.Exited(21 + 28)
 
 
+def test_a_replacement_gets_its_arguments_at_any_distance_from_the_end_of_a_stack(build):
+    program = build(
+        """
+        #include <sys/mman.h>
+        #include <ucontext.h>
+        #define SEVEN long a, long b, long c, long d, long e, long f, long g
+        __attribute__((noinline)) long leaf(SEVEN) { return a; }
+        KEPT long fixed(SEVEN) { return a + b + c + d + e + f + g; }
+        static volatile long right, seventh = 20;
+        static void body(void) { right += leaf(1, 2, 3, 4, 5, 6, seventh) == 41; }
+        int main(void) {
+            char *stack = mmap(0, 16 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            mprotect(stack + 15 * 4096, 4096, PROT_NONE);
+            for (int spare = 0; spare < 4800; spare += 16) {
+                ucontext_t first, second;
+                getcontext(&second);
+                second.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 15 * 4096 - spare};
+                second.uc_link = &first;
+                makecontext(&second, body, 0);
+                swapcontext(&first, &second);
+            }
+            return right != 300;
+        }""",
+        "-fno-ipa-sra -fno-ipa-cp",
+    )
+    with ug.launch([program]) as process:
+        process.replace("leaf", "fixed")
+        assert process.wait() == ug.Exited(0)
+
+
 def test_replacements_stand_or_fall_with_their_batch(build):
     program = build("""
         KEPT int one(void) { return 1; }

@@ -20,6 +20,7 @@ SYSTEM_CALLS = {
     "mmap": 9,
     "mprotect": 10,
     "rt_sigaction": 13,
+    "rt_sigprocmask": 14,
     "mremap": 25,
     "madvise": 28,
     "sendto": 44,
