@@ -1,6 +1,6 @@
 """nginx under wrk on loopback, alone and under `underglass scope` with every event written to a file.
 
-python benchmarks/scope.py [--seconds 5] [--runs 3] [--via patch] [--folder DIR] [--new-connections]
+python benchmarks/scope.py [--seconds 5] [--runs 3] [--via patch] [--folder DIR] [--new-connections] [--apart]
 """
 
 import argparse
@@ -50,7 +50,7 @@ def count(path: Path, word: bytes) -> int:
         return sum(word in line for line in file)
 
 
-def measure(root: Path, via: str | None, seconds: int, reconnects: bool) -> Run:
+def measure(root: Path, via: str | None, seconds: int, reconnects: bool, apart: bool) -> Run:
     with socket.socket() as holder:  # keeps the port ours
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -68,6 +68,12 @@ def measure(root: Path, via: str | None, seconds: int, reconnects: bool) -> Run:
             before = list(map(processor_time, pids))
             load = ["wrk", "-t1", "-c32", f"-d{seconds}s", f"http://127.0.0.1:{port}/page.html"]
             load += ["-H", "Connection: close"] * reconnects
+            if apart:
+                own, *others = sorted(os.sched_getaffinity(0))
+                os.sched_setaffinity(int(worker), [own])
+                for thread in os.listdir(f"/proc/{server.pid}/task"):
+                    os.sched_setaffinity(int(thread), others)
+                load[:0] = ["taskset", "-c", ",".join(map(str, others))]
             client = children_time()
             report = subprocess.run(load, capture_output=True, text=True, check=True).stdout
             used = [processor_time(pid) - start for pid, start in zip(pids, before, strict=True)]
@@ -89,12 +95,15 @@ def main() -> None:
     parser.add_argument("--via", action="append")
     parser.add_argument("--folder", help="for the events and the log, which take some 100 MB a second")
     parser.add_argument("--new-connections", action="store_true", help="one for each request")
+    parser.add_argument("--apart", action="store_true", help="keep wrk and underglass off nginx's core")
     options = parser.parse_args()
     runs = {via: [] for via in (None, *(options.via or ["patch"]))}
     for _ in range(options.runs):
         for via, results in runs.items():
             with tempfile.TemporaryDirectory(dir=options.folder) as root:
-                results.append(measure(Path(root), via, options.seconds, options.new_connections))
+                results.append(
+                    measure(Path(root), via, options.seconds, options.new_connections, options.apart)
+                )
     medians = {via: Run(*map(statistics.median, zip(*each, strict=True))) for via, each in runs.items()}
     print("| | requests a second | loss | nginx's CPU for each | underglass's | wrk's |")
     print("|---" * 6 + "|")
