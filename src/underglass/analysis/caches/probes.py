@@ -253,7 +253,9 @@ class Instrumenter:
         helper, description = ("span", describe(access, 0)) if is_span else ("access", b"")
 
         def step(at: int, size: int) -> _Step:
-            data = _reference(first + 1, time, -at, access.size, run) + description
+            is_tail = at and not is_span  # If that misses, the first probe has found its own line.
+            extent = (0, size) if is_tail else (-at, access.size)
+            data = _reference(first + 1, time, *extent, run) + description
             part = access._replace(displacement=access.displacement + at)
             return _Step(_refer(self._data, size, time, helper), part, data)
 
