@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from underglass.analysis.caches.probes import Instrumenter
 
 _LINE_SIZE, _OFFSET_SIZE = 64, 4
-_PLACES_FOR_A_LINE, _MOST_PLACES = 8, 1 << 20  # in a directory, so that few lines want the same
+_PLACES_FOR_A_LINE, _MOST_PLACES = 32, 1 << 20  # in a directory, so that few lines want the same
 
 
 class SimulatingTool(Tool):
