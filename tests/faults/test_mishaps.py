@@ -74,6 +74,20 @@ def test_a_process_is_killed_at_any_moment(runs, worker, dice, way, rounds, vict
             assert "a child got signal" not in said
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_attach_that_is_interrupted_leaves_the_code_as_it_was(runs, worker, started, number):
+    process = started(worker, 3, 20, stderr=subprocess.STDOUT)
+    assert process.stdout.readline().startswith("ready")
+    before, status = code_of(process.pid), Path(f"/proc/{process.pid}/status")
+    controller = runs.start(ATTACHING["probe"], process.pid)
+    while "TracerPid:\t0" in status.read_text():
+        assert controller.poll() is None
+    controller.send_signal(number)
+    assert "Traceback" not in runs.finish()
+    assert answers(process)
+    assert code_of(process.pid) == before
+
+
 @cases(ATTACHING, "trace")
 def test_an_attached_process_outlives_its_controllers(runs, worker, started, dice, way, rounds):
     process = started(worker, 3, 20, stderr=subprocess.STDOUT)

@@ -3,7 +3,9 @@
 import argparse
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
+from types import FrameType
 
 import underglass as ug
 from underglass.cli.status import ENDING_SIGNALS
@@ -27,16 +29,21 @@ def take_control(options: argparse.Namespace) -> "ug.Process":
 
     A program that we started decides for itself: the terminal's signals reach it, and we pass on SIGTERM.
     """
-    process = ug.launch(options.command) if options.command else ug.attach(options.pid)
+    if not options.command:
+        _handle_endings(signal.default_int_handler)
+        return ug.attach(options.pid)
+    process = ug.launch(options.command)
 
     def on_signal(number: int, frame: object) -> None:
-        if not options.command:
-            raise KeyboardInterrupt
         if number == signal.SIGTERM:
             with suppress(ProcessLookupError):
                 os.kill(process.pid, number)
 
+    _handle_endings(on_signal)
+    return process
+
+
+def _handle_endings(handler: Callable[[int, FrameType | None], object]) -> None:
     for number in ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, on_signal)
-    return process
+            signal.signal(number, handler)

@@ -63,8 +63,14 @@ class Supervisor:
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._run, args=(subject,), name="underglass", daemon=True)
         self._errands = Errands(self._thread, self.finished)
-        self._thread.start()
-        self._started.wait()
+        try:
+            self._thread.start()
+            self._started.wait()
+        except KeyboardInterrupt:  # The caller will never have us, so it could not undo an attach.
+            if self._thread.ident and not self._launched:
+                self._started.wait()
+                self.detach()
+            raise
         if self.failure and not self.pid:
             self._thread.join()
             raise self.failure
