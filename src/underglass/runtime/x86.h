@@ -74,6 +74,13 @@ static inline uint64_t ug_ticks(void)
     return __builtin_ia32_rdtsc();
 }
 
+/* rdtsc alone may run ahead of the taking of a lock, and so seem to precede what its last holder did. */
+static inline uint64_t ug_ordered_ticks(void)
+{
+    __asm__ volatile("lfence" : : : "memory");
+    return ug_ticks();
+}
+
 static inline int64_t ug_syscall6(uint64_t number, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e,
                                   uint64_t f)
 {

@@ -54,7 +54,7 @@ int64_t ug_snippet_emit(uint64_t emitter, const struct ug_event_field *fields, u
     if (!end)
         return UG_BAD_ADDRESS;
     record->kind = UG_EVENT_RECORD;
-    record->time = ug_ticks();
+    record->time = ug_ordered_ticks();
     ug_commit(thread, record, end - (char *)record);
     return 0;
 }
