@@ -217,8 +217,7 @@ __attribute__((noinline)) static void touch_fully(struct ug_guest *guest, const 
     touch_words(guest, address, touch->size, touch->does, shortcut, key);
 }
 
-/* The sites of a tight loop have shortcuts that their probes take. All others share some that are taken here.
- */
+/* A tight loop's sites have shortcuts that their probes take. All others share some that are taken here. */
 UG_HELPER(touch)
 {
     const struct ug_touch *touch = ug_site_data(site);
@@ -231,7 +230,7 @@ UG_HELPER(touch)
     struct thread *self = thread_of(guest);
     if (!self)
         return;
-    uint64_t key = ((uint64_t)site * 8 + input % 8) * 0x9e3779b97f4a7c15;
+    uint64_t key = ug_mix(0, (uint64_t)site * 8 + input % 8);
     struct ug_shortcut *shortcut = &self->shortcuts[key >> (64 - SHORTCUT_BITS)];
     if (shortcut->tag != watch->own + watch->callers + key || !take_shortcut(guest, touch, input, shortcut))
         touch_fully(guest, touch, input, shortcut, key);
